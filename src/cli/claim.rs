@@ -1,0 +1,72 @@
+//! `evokore claim`.
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use super::context::Context;
+use super::output::local_text;
+use super::{answer, claim_run};
+use crate::managers::claims::{
+    AcquireArgs, ClaimAcquire, ClaimList, ClaimRelease, ClaimView, ListArgs, ReleaseArgs, Released,
+};
+use crate::server::operator::FORCE_RELEASE;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Take a claim that outlives this command. It ends by time, or by the handle that is printed
+    Acquire(AcquireArgs),
+    /// Release a claim, with its handle or by force
+    Release {
+        #[command(flatten)]
+        args: ReleaseArgs,
+        /// Release it whoever holds it
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show who holds what
+    List(ListArgs),
+    /// Hold a claim while a command runs, and exit as the command does
+    Run(claim_run::Args),
+}
+
+pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Acquire(args) => {
+            let (acquired, json) = context.link()?.tool::<ClaimAcquire>(&args)?;
+            let handle =
+                acquired.handle.map(|handle| format!("To renew or release: --handle {handle}"));
+            context.output().only(&json, || acquired.claims.iter().map(describe).chain(handle))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Release { args, force } => {
+            let mut link = context.link()?;
+            let outcome: Released = match force {
+                true => link.client.call(FORCE_RELEASE, &args)?,
+                false => link.tool::<ClaimRelease>(&args)?.0,
+            };
+            context.output().only(&outcome, || [outcome.note.as_deref().unwrap_or("Released.")])?;
+            Ok(answer(outcome.released))
+        }
+        Command::List(args) => {
+            let mut output = context.output();
+            for listed in context.link()?.tool::<ClaimList>(&args)?.0.claims {
+                let stale = if listed.expired || listed.process_dead { "  (stale)" } else { "" };
+                output.item(&listed, || [describe(&listed.claim) + stale])?;
+            }
+            output.flush()?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Run(args) => claim_run::run(context, args),
+    }
+}
+
+fn describe(claim: &ClaimView) -> String {
+    let how = if claim.shared { "shared by" } else { "held by" };
+    let reason = claim.reason.as_ref().map_or(String::new(), |reason| format!("  {reason}"));
+    let until = local_text(&claim.expires_at);
+    format!(
+        "{}  {how} {}  token {}  until {until}{reason}",
+        claim.resource, claim.agent_id, claim.token
+    )
+}

@@ -1,0 +1,123 @@
+//! `evokore claim run`.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::Shutdown;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::context::{AGENT_VARIABLE, Context, HOLDER_VARIABLE, SESSION_VARIABLE};
+use super::link::{self, Link};
+use super::output::warn;
+use crate::managers::claims::{AcquireArgs, ClaimAcquire};
+use crate::managers::when;
+use crate::platform::{self, EndSignals, Signal};
+use crate::server::greeting::{Greeting, Role};
+use crate::server::operator::ACTIVE;
+
+const RENEW_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Paths, directories, globs or scheme:name, granted all or none
+    #[arg(required = true, value_name = "RESOURCE")]
+    resources: Vec<String>,
+    /// Your name, as others see it
+    #[arg(long, visible_alias = "agent-id", value_name = "NAME")]
+    agent: Option<String>,
+    /// Wait this long for your turn, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = when::parse_ms::<u64>)]
+    wait: Option<u64>,
+    /// Let other shared claims overlap it
+    #[arg(long)]
+    shared: bool,
+    /// What you are doing [default: the program's name]
+    #[arg(long)]
+    reason: Option<String>,
+    /// It gets the fencing token as EVOKORE_CLAIM_TOKEN, and acts as the claim's holder
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
+    let program = &args.command[0];
+    let mut greeting = context.greeting(Role::Run)?;
+    greeting.agent = args.agent.or(greeting.agent);
+    let mut link = link::connect_or_start(&context.home, &greeting)?;
+    let (acquired, _) = link.tool::<ClaimAcquire>(&AcquireArgs {
+        resources: args.resources,
+        wait_ms: args.wait,
+        shared: Some(args.shared),
+        reason: args.reason.or_else(|| Some(format!("running {}", program.display()))),
+        ..AcquireArgs::default()
+    })?;
+
+    let mut command = Command::new(program);
+    command.args(&args.command[1..]).env("EVOKORE_HOME", context.home.path());
+    command
+        .env(HOLDER_VARIABLE, greeting.holders.join(","))
+        .env(SESSION_VARIABLE, &greeting.session.0);
+    command
+        .env(AGENT_VARIABLE, acquired.claim.agent_id)
+        .env("EVOKORE_CLAIM_TOKEN", acquired.claim.token.to_string());
+    // The claim ends with this process, so the command must not go on without it.
+    platform::end_with_parent(&mut command);
+    let mut hold = Hold { context, greeting, link };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(supervise(command, &mut hold));
+    hold.release();
+    Ok(ExitCode::from(status.map(platform::exit_code).unwrap_or_else(|error| {
+        warn(&format!("{} cannot be run: {error}", program.display()));
+        // As a shell does.
+        if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    })))
+}
+
+async fn supervise(command: Command, hold: &mut Hold<'_>) -> io::Result<ExitStatus> {
+    let mut signals = EndSignals::catch()?;
+    let mut child = tokio::process::Command::from(command).spawn()?;
+    let pid = child.id().unwrap_or_default();
+    loop {
+        tokio::select! {
+            status = child.wait() => return status,
+            signal = signals.next() => {
+                // A terminal sends Ctrl-C to the command as well.
+                if signal != Signal::INT || !platform::is_in_foreground() {
+                    platform::signal_process(pid, signal);
+                }
+            }
+            () = tokio::time::sleep(RENEW_INTERVAL) => hold.renew(),
+        }
+    }
+}
+
+struct Hold<'a> {
+    context: &'a Context,
+    greeting: Greeting,
+    link: Link,
+}
+
+impl Hold<'_> {
+    /// Connects again if the server has been restarted.
+    fn renew(&mut self) {
+        let renew = |link: &mut Link| link.client.call::<()>(ACTIVE, &json!({}));
+        if renew(&mut self.link).is_ok() {
+            return;
+        }
+        let reconnected = link::connect_or_start(&self.context.home, &self.greeting);
+        let renewed =
+            reconnected.map(|link| self.link = link).and_then(|()| Ok(renew(&mut self.link)?));
+        if let Err(error) = renewed {
+            warn(&format!("the claim could not be renewed: {error:#}"));
+        }
+    }
+
+    /// The server releases the claim when we leave, and then closes the connection.
+    fn release(mut self) {
+        self.renew();
+        let _ = self.link.client.output.shutdown(Shutdown::Write);
+        while let Ok(Some(_)) = self.link.client.input.blocking_next() {}
+    }
+}

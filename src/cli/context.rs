@@ -1,0 +1,163 @@
+//! The flags and the environment, resolved once.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+
+use super::link::{self, Link};
+use super::output::Output;
+use super::{Misuse, Options};
+use crate::config::{Environment, Home};
+use crate::hooks::HostContext;
+use crate::managers::projects::{self, Site};
+use crate::server::greeting::{Greeting, Role};
+use crate::store::{ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View};
+
+/// Holder secrets, outermost first, that `claim run` passes to its command.
+pub(super) const HOLDER_VARIABLE: &str = "EVOKORE_HOLDER";
+pub(super) const AGENT_VARIABLE: &str = "EVOKORE_AGENT_ID";
+pub(super) const SESSION_VARIABLE: &str = "EVOKORE_SESSION_ID";
+
+pub(super) struct Context {
+    pub home: Home,
+    pub dir: PathBuf,
+    pub user_home: Option<PathBuf>,
+    pub json: bool,
+    env: Environment,
+    project: Option<String>,
+    config: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn new(options: Options) -> anyhow::Result<Self> {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        let env: Environment = std::env::vars_os().filter_map(text).collect();
+        let dir = std::env::current_dir().context("the current directory cannot be read")?;
+        let user_home = std::env::home_dir().map(|home| home.canonicalize().unwrap_or(home));
+        // No shell expands `~` in an agent host's settings.
+        let path = |flag: Option<PathBuf>, variable: &str| {
+            let given = flag.or(std::env::var_os(variable)
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from))?;
+            let under_home = user_home.as_ref().zip(given.strip_prefix("~").ok());
+            Some(under_home.map_or_else(|| dir.join(&given), |(home, rest)| home.join(rest)))
+        };
+        let home = path(options.home, "EVOKORE_HOME")
+            .or(user_home.as_ref().map(|home| home.join(".evokore")));
+        let home = Home::new(home.context("there is no home folder; set EVOKORE_HOME")?);
+        let config = path(options.config, "EVOKORE_MCP_CONFIG_PATH");
+        for path in [&dir, home.path()].into_iter().chain(config.as_deref()) {
+            path.to_str().with_context(|| format!("the path {} is not UTF-8", path.display()))?;
+        }
+        Ok(Self { home, dir, user_home, json: options.json, env, project: options.project, config })
+    }
+
+    pub fn output(&self) -> Output {
+        Output::new(self.json)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.env.get(name).filter(|value| !value.is_empty()).cloned()
+    }
+
+    fn directory(&self, text: &str) -> anyhow::Result<PathBuf> {
+        Ok(projects::directory("--project", text, &self.dir, self.user_home.as_deref())?)
+    }
+
+    pub fn greeting(&self, role: Role) -> anyhow::Result<Greeting> {
+        let project_dir = self.project.as_deref().map(|dir| self.directory(dir)).transpose()?;
+        Ok(Greeting {
+            starts_version: Some(crate::VERSION.into()),
+            project_dir,
+            ..self.bystander(role)
+        })
+    }
+
+    /// The greeting of a client that neither starts a server nor calls a tool.
+    fn bystander(&self, role: Role) -> Greeting {
+        let host = HostContext::from_environment(&self.env);
+        let passed = self.variable(HOLDER_VARIABLE).unwrap_or_default();
+        let mut holders: Vec<_> = passed.split_terminator(',').map(str::to_owned).collect();
+        // Runs side by side under one run must still exclude each other, so each has its own.
+        let inherited = role != Role::Run && !holders.is_empty();
+        holders.extend((!inherited).then(|| hex::encode(rand::random::<[u8; 16]>())));
+        Greeting {
+            starts_version: None,
+            role,
+            session: self
+                .variable(SESSION_VARIABLE)
+                .or(host.session)
+                .map_or_else(SessionId::generate, SessionId),
+            resumed: false,
+            agent: self.variable(AGENT_VARIABLE),
+            holders,
+            inherited,
+            dir: self.dir.clone(),
+            project_dir: None,
+            // A command means the directory that it is run in.
+            host_dir: host
+                .project_dir
+                .filter(|_| role == Role::Relay)
+                .and_then(|dir| self.directory(&dir).ok()),
+            user_home: self.user_home.clone(),
+            config: self.config.clone(),
+            env: self.env.clone(),
+        }
+    }
+
+    /// Connects as a command, starting the server if need be.
+    pub fn link(&self) -> anyhow::Result<Link> {
+        link::connect_or_start(&self.home, &self.greeting(Role::Command)?)
+    }
+
+    /// Connects to a server that is running, and starts nothing. `patience` bounds every reply.
+    pub fn link_if_running(&self, patience: Duration) -> anyhow::Result<Option<Link>> {
+        link::connect(&self.home, &self.bystander(Role::Command), patience)
+    }
+
+    /// Opens the store for reading, with no server. `None` if the home has no store yet.
+    pub fn reader(
+        &self,
+        open: fn(&Path) -> Result<Reader, StoreError>,
+    ) -> anyhow::Result<Option<Reader>> {
+        let store = self.home.store();
+        if !self.home.path().is_dir() {
+            bail!("there is no evokore home at {}", self.home.path().display());
+        }
+        let opened = store.try_exists()?.then(|| open(&store)).transpose();
+        opened.with_context(|| store.display().to_string())
+    }
+
+    /// The stored projects that `--project` means: a directory's, or those of that name or remote.
+    pub fn named_projects(&self, view: &View) -> anyhow::Result<Option<Vec<Scope>>> {
+        let Some(text) = &self.project else { return Ok(None) };
+        if let Ok(dir) = self.directory(text) {
+            return Ok(Some(vec![self.project_at(view, &dir)?]));
+        }
+        let named = projects::named(view, TenantId::LOCAL, text)?;
+        if named.is_empty() {
+            bail!(Misuse(format!(
+                "--project {text} is neither a directory nor a project in this home"
+            )));
+        }
+        Ok(Some(named))
+    }
+
+    /// A directory that the store does not know has a project with nothing in it.
+    pub fn project_at(&self, view: &View, dir: &Path) -> anyhow::Result<Scope> {
+        let known = Site::of(dir, self.user_home.as_deref()).project(view, TenantId::LOCAL)?;
+        Ok(known
+            .unwrap_or_else(|| Scope { tenant: TenantId::LOCAL, project: ProjectId::generate() }))
+    }
+
+    /// Where relative paths start.
+    pub fn base_dir(&self) -> PathBuf {
+        self.project
+            .as_deref()
+            .and_then(|dir| self.directory(dir).ok())
+            .unwrap_or_else(|| self.dir.clone())
+    }
+}

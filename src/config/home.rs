@@ -1,0 +1,53 @@
+//! The home folder and the names of what it holds.
+
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// `path` is absolute.
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("state.redb")
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.0.join("index")
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("mcp.config.json")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("server.sock")
+    }
+
+    pub fn server_log(&self) -> PathBuf {
+        self.0.join("server.log")
+    }
+
+    /// Locked by the server for as long as it runs.
+    pub fn server_lock(&self) -> PathBuf {
+        self.0.join("server.lock")
+    }
+
+    /// Locked by whoever is starting a server. A client that opens it for writing thereby proves
+    /// that it may write to the home.
+    pub fn start_lock(&self) -> PathBuf {
+        self.0.join("start.lock")
+    }
+
+    /// Names the newest executable that has served this home.
+    pub fn executable_record(&self) -> PathBuf {
+        self.0.join("executable.json")
+    }
+}

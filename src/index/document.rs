@@ -1,0 +1,84 @@
+//! A note as the index sees it.
+
+use super::analysis::for_each_term;
+use super::json::text_of;
+use crate::store::{Note, NoteKind, Scope, Seq, Time};
+
+/// The current notes of one scope, or its history. Every term starts with its shelf's mark, so a
+/// search reads only its own shelves' postings and statistics, however large the others are.
+#[derive(Clone, Debug)]
+pub struct Shelf(String);
+
+impl Shelf {
+    pub fn current(scope: Scope) -> Self {
+        Self(format!("c{}", short_hash(&scope.to_bytes(), 10)))
+    }
+
+    pub fn history(scope: Scope) -> Self {
+        Self(format!("h{}", short_hash(&scope.to_bytes(), 10)))
+    }
+
+    /// The label that every document of the shelf has.
+    pub(super) fn mark(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn term(&self, word: &str) -> String {
+        [&self.0, word].concat()
+    }
+}
+
+/// What a search can be narrowed to.
+#[derive(Clone, Debug)]
+pub struct Label(pub(super) String);
+
+impl Label {
+    pub fn kind(kind: NoteKind) -> Self {
+        Self(format!("k{}", kind as u8))
+    }
+
+    pub fn tag(tag: &str) -> Self {
+        Self(format!("t{}", short_hash(tag.to_lowercase().as_bytes(), 24)))
+    }
+
+    pub fn namespace(namespace: &str) -> Self {
+        Self(format!("n{}", short_hash(namespace.as_bytes(), 24)))
+    }
+}
+
+fn short_hash(bytes: &[u8], digits: usize) -> String {
+    blake3::hash(bytes).to_hex()[..digits].to_owned()
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    Words,
+    Labels,
+}
+
+pub(super) struct Document {
+    pub seq: Seq,
+    pub at: Time,
+    /// For each [`Field`], its terms, each followed by a space.
+    pub terms: [String; 2],
+}
+
+impl Document {
+    pub fn new(note: &Note) -> Self {
+        let shelf = if note.replaced_at.is_some() { Shelf::history } else { Shelf::current };
+        let shelf = shelf(note.scope);
+
+        let mut words = String::new();
+        for text in [&text_of(&note.value)].into_iter().chain(&note.key).chain(&note.tags) {
+            for_each_term(text, |term, _| words.extend([shelf.mark(), term, " "]));
+        }
+
+        let tags = note.tags.iter().map(|tag| Label::tag(tag));
+        let namespace = note.namespace.as_deref().map(Label::namespace);
+        let mut labels = shelf.term(" ");
+        for label in tags.chain(namespace).chain([Label::kind(note.kind)]) {
+            labels.extend([shelf.mark(), &label.0, " "]);
+        }
+        Self { seq: note.seq, at: note.happened_at(), terms: [words, labels] }
+    }
+}

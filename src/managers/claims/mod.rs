@@ -1,0 +1,20 @@
+//! Claims: agents working side by side never hold the same file at once.
+//!
+//! Every decision is made on the store's writer thread, so there is nothing to race.
+
+mod acquire;
+mod grant;
+mod list;
+mod queue;
+mod release;
+mod resource;
+mod standing;
+
+pub use self::acquire::{AcquireArgs, ClaimAcquire};
+pub use self::list::{ClaimList, ClaimView, ListArgs};
+pub use self::queue::Queue;
+pub use self::release::{
+    ClaimRelease, ClaimSweep, ReleaseArgs, Released, force_release, release_with_process,
+    sweep_regularly,
+};
+pub use self::standing::note_activity;

@@ -1,0 +1,365 @@
+//! Questions to the event log: `history_search`, and the same filters for `evokore log`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use regex::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::projects::Site;
+use super::tool::{Call, Effect, Tool, ToolError};
+use super::{paths, when};
+use crate::policy::pattern::{self, Pattern};
+use crate::rpc::{self, Raw};
+use crate::store::{
+    Body, Envelope, EventKind, Facet, Lookup, ProjectId, Scope, Seq, StoreError, TenantId, Time,
+    View,
+};
+
+const MAX_FILTER_BYTES: usize = 4096;
+const MAX_EVENTS: usize = 2000;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, clap::Args)]
+pub struct HistoryArgs {
+    /// A session's id, or its last 8 characters
+    #[arg(long)]
+    pub session: Option<String>,
+    /// An agentId
+    #[arg(long)]
+    pub agent: Option<String>,
+    /// A tool's name; end it with * for a prefix
+    #[arg(long)]
+    pub tool: Option<String>,
+    /// Events that touched this file, directory or glob
+    #[arg(long)]
+    pub path: Option<String>,
+    /// call, claim, memory or session; or one kind, such as claim.refuse
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// RFC 3339, a date, or a time ago such as 2h
+    #[arg(long)]
+    pub since: Option<String>,
+    /// As for since
+    #[arg(long)]
+    pub until: Option<String>,
+    /// Plain text to look for, in any case
+    #[arg(long, allow_hyphen_values = true)]
+    pub grep: Option<String>,
+    /// Only events before this seq, to page back
+    #[arg(long, value_name = "SEQ")]
+    pub before: Option<u64>,
+    /// Only the newest events, this many
+    #[arg(long, short = 'n')]
+    #[schemars(range(min = 1))]
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Event {
+    pub seq: u64,
+    /// RFC 3339.
+    pub time: String,
+    pub kind: &'static str,
+    pub session: String,
+    pub agent: String,
+    /// The project's name.
+    pub project: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The worktree that relative `paths` start from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    /// The `seq` of earlier events that this one completes, replaces or erases.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<u64>,
+    /// The details, redacted and capped; `{erasedBy}` once they have been erased.
+    pub body: Raw,
+}
+
+/// One reading of the `path` filter, within one project if that is known.
+struct PathTest {
+    scope: Option<Scope>,
+    is_absolute: bool,
+    pattern: Pattern,
+}
+
+impl PathTest {
+    fn new((scope, text): &(Option<Scope>, String)) -> Self {
+        Self { scope: *scope, is_absolute: text.starts_with('/'), pattern: Pattern::parse(text) }
+    }
+}
+
+/// [`HistoryArgs`], checked and ready to apply.
+pub struct Filter {
+    args: HistoryArgs,
+    scopes: Option<Vec<Scope>>,
+    kinds: Vec<EventKind>,
+    since: Option<Time>,
+    until: Option<Time>,
+    paths: Vec<PathTest>,
+    grep: Option<Regex>,
+    lookups: Vec<Vec<Lookup>>,
+    project_names: HashMap<ProjectId, String>,
+}
+
+/// Where a question is asked from.
+pub struct Viewpoint<'a> {
+    pub tenant: TenantId,
+    /// `None` for all projects.
+    pub scopes: Option<Vec<Scope>>,
+    pub dir: &'a Path,
+    pub user_home: Option<&'a Path>,
+}
+
+impl Filter {
+    pub fn new(view: &View, mut args: HistoryArgs, from: Viewpoint) -> Result<Self, ToolError> {
+        let HistoryArgs { session, agent, tool, path, kind, since, until, grep, .. } = &mut args;
+        let texts = [("session", session), ("agent", agent), ("tool", tool), ("path", path)];
+        for (field, text) in texts.into_iter().chain([
+            ("kind", kind),
+            ("since", since),
+            ("until", until),
+            ("grep", grep),
+        ]) {
+            if text.as_ref().is_some_and(|text| text.len() > MAX_FILTER_BYTES) {
+                return Err(ToolError::argument(
+                    field,
+                    format!("is over {MAX_FILTER_BYTES} bytes; shorten it"),
+                ));
+            }
+            text.take_if(|text| text.is_empty());
+        }
+        let readings = args.path.as_deref().map(|path| path_readings(view, path, &from));
+        let readings = readings.transpose()?.unwrap_or_default();
+        let names = view.projects(from.tenant)?.into_iter();
+        let mut filter = Self {
+            scopes: from.scopes,
+            kinds: args.kind.as_deref().map(kinds_named).transpose()?.unwrap_or_default(),
+            since: when::start_of("since", args.since.as_deref())?,
+            until: when::end_of("until", args.until.as_deref())?,
+            paths: readings.iter().map(PathTest::new).collect(),
+            grep: args.grep.as_deref().map(plain_text).transpose()?,
+            lookups: vec![
+                readings.iter().flat_map(|(_, text)| Lookup::around_path(text)).collect(),
+            ],
+            project_names: names.map(|(scope, project)| (scope.project, project.name)).collect(),
+            args,
+        };
+        filter.plan();
+        Ok(filter)
+    }
+
+    fn plan(&mut self) {
+        let exact = |facet, value: &Option<String>| {
+            value.iter().map(|value| Lookup::exact(facet, value)).collect()
+        };
+        let tool = self.args.tool.iter().map(|tool| match tool.strip_suffix('*') {
+            Some(start) => Lookup::prefix(Facet::Tool, start),
+            None => Lookup::exact(Facet::Tool, tool),
+        });
+        let (since, until) =
+            (self.since.unwrap_or(Time(i64::MIN)), self.until.unwrap_or(Time(i64::MAX)));
+        self.lookups.extend([
+            exact(Facet::Session, &self.args.session),
+            exact(Facet::Agent, &self.args.agent),
+            tool.collect(),
+            self.kinds.iter().map(|kind| Lookup::exact(Facet::Kind, kind.name())).collect(),
+            self.since.or(self.until).map(|_| Lookup::time(since, until)).into_iter().collect(),
+            self.scopes.iter().flatten().copied().map(Lookup::scope).collect(),
+        ]);
+        self.lookups.retain(|group| !group.is_empty());
+    }
+
+    /// The events after `after` that may match. Pass each to [`Self::read`].
+    pub fn candidates(
+        &self,
+        view: &View,
+        after: Seq,
+    ) -> Result<impl DoubleEndedIterator<Item = Seq> + use<>, StoreError> {
+        let before = self.args.before.unwrap_or(u64::MAX);
+        Ok(view.candidates(&self.lookups, after)?.filter(move |seq| seq.0 < before))
+    }
+
+    pub fn newest_first(
+        &self,
+        view: &View,
+    ) -> Result<impl Iterator<Item = Result<Event, StoreError>>, StoreError> {
+        Ok(self
+            .candidates(view, Seq::default())?
+            .rev()
+            .filter_map(|seq| self.read(view, seq).transpose()))
+    }
+
+    /// The event, if it matches.
+    pub fn read(&self, view: &View, seq: Seq) -> Result<Option<Event>, StoreError> {
+        let missing = || StoreError::Damaged(format!("event {} is missing", seq.0));
+        let envelope = view.envelope(seq)?.ok_or_else(missing)?;
+        if !self.admits(&envelope) {
+            return Ok(None);
+        }
+        let body = match view.body(seq)?.ok_or_else(missing)? {
+            Body::Kept { json, .. } => json,
+            Body::Erased { by } => format!(r#"{{"erasedBy":{}}}"#, by.0),
+        };
+        let Envelope { time, kind, actor, tool, paths, subjects, .. } = envelope;
+        let texts = || [&body, &actor.agent].into_iter().chain(&tool).chain(&paths);
+        if self.grep.as_ref().is_some_and(|grep| !texts().any(|text| grep.is_match(text))) {
+            return Ok(None);
+        }
+        Ok(Some(Event {
+            seq: seq.0,
+            time: time.to_string(),
+            kind: kind.name(),
+            session: actor.session.0,
+            agent: actor.agent,
+            project: self.project_name(view, actor.scope)?,
+            tool,
+            root: (!paths.is_empty()).then_some(actor.root),
+            paths,
+            subjects: subjects.iter().map(|subject| subject.0).collect(),
+            body: RawValue::from_string(body).map_err(|_| missing())?,
+        }))
+    }
+
+    fn project_name(&self, view: &View, scope: Scope) -> Result<String, StoreError> {
+        if let Some(name) = self.project_names.get(&scope.project) {
+            return Ok(name.clone());
+        }
+        let newer = view.projects(scope.tenant)?.into_iter().find(|(other, _)| *other == scope);
+        Ok(newer.map_or("global".into(), |(_, project)| project.name))
+    }
+
+    fn admits(&self, event: &Envelope) -> bool {
+        let (args, actor) = (&self.args, &event.actor);
+        let is_tool = |wanted: &String| {
+            let tool = event.tool.as_deref();
+            tool.is_some_and(|tool| {
+                wanted.strip_suffix('*').map_or(tool == wanted, |start| tool.starts_with(start))
+            })
+        };
+        self.scopes.as_ref().is_none_or(|scopes| scopes.contains(&actor.scope))
+            && args
+                .session
+                .as_ref()
+                .is_none_or(|id| *id == actor.session.0 || id == actor.session.short())
+            && args.agent.as_ref().is_none_or(|agent| *agent == actor.agent)
+            && args.tool.as_ref().is_none_or(is_tool)
+            && (self.kinds.is_empty() || self.kinds.contains(&event.kind))
+            && self.since.is_none_or(|since| event.time >= since)
+            && self.until.is_none_or(|until| event.time <= until)
+            && (args.path.is_none() || self.touches_path(event))
+    }
+
+    fn touches_path(&self, event: &Envelope) -> bool {
+        let tests = self
+            .paths
+            .iter()
+            .filter(|test| test.scope.is_none_or(|scope| scope == event.actor.scope));
+        event.path_spellings().flat_map(|path| alternatives(&path)).any(|path| {
+            let touched = Pattern::parse(&path);
+            tests.clone().any(|test| {
+                test.is_absolute == path.starts_with('/') && test.pattern.overlaps(&touched)
+            })
+        })
+    }
+}
+
+fn alternatives(path: &str) -> Vec<String> {
+    pattern::expand_braces(path).unwrap_or_else(|_| vec![path.to_owned()])
+}
+
+/// A path means its absolute form; in a known repository also the same file in any worktree; and
+/// elsewhere, as in a copied home, the same relative path in any project.
+fn path_readings(
+    view: &View,
+    text: &str,
+    from: &Viewpoint,
+) -> Result<Vec<(Option<Scope>, String)>, StoreError> {
+    let mut readings = Vec::new();
+    for text in alternatives(text) {
+        let real = paths::resolve(&text, from.dir, from.user_home);
+        let slash = if text.ends_with('/') || real.is_dir() { "/" } else { "" };
+        let site = Site::of(&real, from.user_home);
+        let project = site.repository.as_ref().map(|_| site.project(view, from.tenant));
+        match project.transpose()?.flatten() {
+            Some(scope) => readings.push((Some(scope), paths::shown(&real, &site.root) + slash)),
+            None => readings.push((None, text.clone())),
+        }
+        readings.push((None, format!("{}{slash}", real.display())));
+        // An opaque name is shared by all projects.
+        readings.extend(text.contains(':').then_some((None, text)));
+    }
+    Ok(readings)
+}
+
+fn kinds_named(name: &str) -> Result<Vec<EventKind>, ToolError> {
+    let name = name.to_lowercase();
+    let named =
+        |kind: &EventKind| kind.name() == name || kind.name().split('.').next() == Some(&name);
+    let kinds: Vec<_> = EventKind::ALL.iter().copied().filter(named).collect();
+    if kinds.is_empty() {
+        let all = EventKind::ALL.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+        return Err(ToolError::argument(
+            "kind",
+            format!("must be one of {all}, or the part before a dot"),
+        ));
+    }
+    Ok(kinds)
+}
+
+/// Matches the text itself, and the text as it stands inside a JSON string.
+fn plain_text(text: &str) -> Result<Regex, ToolError> {
+    let json = rpc::raw(text);
+    let forms = [text, &json.get()[1..json.get().len() - 1]].map(regex::escape).join("|");
+    let built = RegexBuilder::new(&forms).case_insensitive(true).build();
+    built.map_err(|_| ToolError::argument("grep", "is too long; shorten it"))
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Events {
+    /// Oldest first.
+    pub events: Vec<Event>,
+    /// Says how to get earlier events, when there are more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+pub struct HistorySearch;
+
+impl Tool for HistorySearch {
+    const NAME: &str = "history_search";
+    const TITLE: &str = "Search Project History";
+    const DESCRIPTION: &str = "See who did what in this project: tool calls, claims and memory \
+        changes as one timeline. Returns the newest 50 matches by default, oldest first.";
+    const EFFECT: Effect = Effect::Reads;
+    // Else a search for some text would put that text in the log.
+    const PRIVATE: bool = true;
+
+    type Args = HistoryArgs;
+    type Output = Events;
+
+    async fn run(call: &Call, args: HistoryArgs) -> Result<Events, ToolError> {
+        // On a full disk this fails, and what is on disk can still be read.
+        let _ = call.services.store.flush().await;
+        let (caller, place) = (call.caller.clone(), call.place.clone());
+        let limit = args.limit.unwrap_or(50).min(MAX_EVENTS);
+        let events = call.in_background(move |services| {
+            let (scopes, user_home) = (Some(vec![place.scope]), caller.user_home.as_deref());
+            let from = Viewpoint { tenant: caller.tenant, scopes, dir: &place.dir, user_home };
+            services.store.read(|view| {
+                let filter = Filter::new(view, args, from)?;
+                Ok(filter.newest_first(view)?.take(limit + 1).collect::<Result<Vec<_>, _>>()?)
+            })
+        });
+        let mut events = events.await?;
+        let earlier = events.split_off(limit.min(events.len())).pop();
+        events.reverse();
+        let note = earlier
+            .map(|event| format!("Earlier events match too; pass before: {}.", event.seq + 1));
+        Ok(Events { events, note })
+    }
+}

@@ -1,0 +1,277 @@
+//! `memory_search` and `memory_list`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::store::{MAX_TAGS, gist};
+use super::{Entry, Reach};
+use crate::index::analysis::{key_terms, likeness};
+use crate::index::{Label, Query, Shelf};
+use crate::managers::tool::{Call, Effect, Tool, ToolError};
+use crate::managers::{Services, when};
+use crate::store::{Note, NoteKind, Scope, Seq, Time};
+
+const MAX_QUERY_BYTES: usize = 1 << 20;
+const MAX_ENTRIES: usize = 10_000;
+/// Values are never cut; a reply stops at the entry that takes it past this size.
+const MAX_REPLY_BYTES: usize = 4 << 20;
+/// How long a search waits for an index that is being rebuilt.
+const REBUILD_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A hit that has this share of its words in common with a better one is a copy of it.
+const NEAR_COPY: f32 = 0.8;
+const COPY_WEIGHT: f32 = 0.5;
+/// How many of the best hits are compared, which bounds the work however many copies there are.
+const COPY_WINDOW: usize = 64;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
+pub struct Filters {
+    /// Only this kind
+    #[arg(long, ignore_case = true)]
+    pub kind: Option<NoteKind>,
+    /// Only entries with all these tags
+    #[arg(long = "tag", visible_alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// Only this namespace
+    #[arg(long)]
+    pub session_id: Option<String>,
+    /// Default both
+    #[arg(long, ignore_case = true)]
+    pub scope: Option<Reach>,
+    /// RFC 3339, a date, or a time ago such as 2h
+    #[arg(long)]
+    pub since: Option<String>,
+    /// As for since
+    #[arg(long)]
+    pub until: Option<String>,
+    /// Include values that have been replaced
+    #[arg(long)]
+    #[serde(default)]
+    pub history: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
+pub struct SearchArgs {
+    /// A question or keywords. Without it, the newest entries
+    #[arg(allow_hyphen_values = true)]
+    pub query: Option<String>,
+    /// Default 20
+    #[arg(long)]
+    #[schemars(range(min = 1))]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
+pub struct ListArgs {
+    /// Default 100
+    #[arg(long)]
+    #[schemars(range(min = 1))]
+    pub limit: Option<usize>,
+    /// The nextCursor of the page before
+    #[arg(long)]
+    pub cursor: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Entries {
+    pub count: usize,
+    pub entries: Vec<Entry>,
+    /// From `memory_list`, when there are more entries.
+    #[serde(rename = "nextCursor", skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+    /// Says when entries may be missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+pub struct MemorySearch;
+
+impl Tool for MemorySearch {
+    const NAME: &str = "memory_search";
+    const TITLE: &str = "Search Agent Memory";
+    const DESCRIPTION: &str =
+        "Find what earlier runs stored for this project, best first. Ask in plain words.";
+    const EFFECT: Effect = Effect::Reads;
+    const PRIVATE: bool = true;
+
+    type Args = SearchArgs;
+    type Output = Entries;
+
+    async fn run(call: &Call, args: SearchArgs) -> Result<Entries, ToolError> {
+        let text = args.query.filter(|text| !text.trim().is_empty());
+        if text.as_ref().is_some_and(|text| text.len() > MAX_QUERY_BYTES) {
+            let limit = MAX_QUERY_BYTES >> 20;
+            return Err(ToolError::argument("query", format!("is over {limit} MiB; shorten it")));
+        }
+        let mut search = Search::new(call, args.filters, args.limit.unwrap_or(20))?;
+        let found = call.in_background(move |services| {
+            search.query.words = text.as_deref().map(key_terms);
+            search.run(services)
+        });
+        Ok(Entries { next_cursor: None, ..found.await? })
+    }
+}
+
+pub struct MemoryList;
+
+impl Tool for MemoryList {
+    const NAME: &str = "memory_list";
+    const TITLE: &str = "List Agent Memory";
+    const DESCRIPTION: &str = "List this project's memory, newest first, a page at a time.";
+    const EFFECT: Effect = Effect::Reads;
+    const PRIVATE: bool = true;
+
+    type Args = ListArgs;
+    type Output = Entries;
+
+    async fn run(call: &Call, args: ListArgs) -> Result<Entries, ToolError> {
+        let mut search = Search::new(call, args.filters, args.limit.unwrap_or(100))?;
+        let cursor = args.cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| cursor.parse());
+        let unknown = |_| ToolError::argument("cursor", "is not the nextCursor of an earlier page");
+        search.query.before = cursor.transpose().map_err(unknown)?.map(Seq);
+        call.in_background(move |services| search.run(services)).await
+    }
+}
+
+struct Search {
+    query: Query,
+    scopes: Vec<Scope>,
+    history: bool,
+    limit: usize,
+}
+
+/// Notes in their final order, and whether more were left out for the limit or for size.
+#[derive(Default)]
+struct Page {
+    notes: Vec<Note>,
+    bytes: usize,
+    has_more: bool,
+}
+
+impl Search {
+    fn new(call: &Call, filters: Filters, limit: usize) -> Result<Self, ToolError> {
+        if filters.tags.len() > MAX_TAGS {
+            return Err(ToolError::argument("tags", format!("may have at most {MAX_TAGS} items")));
+        }
+        let scopes = Reach::scopes(filters.scope, call.place.scope);
+        let current = scopes.iter().copied().map(Shelf::current);
+        let history = scopes.iter().copied().filter(|_| filters.history).map(Shelf::history);
+        let tags = filters.tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty());
+        let namespace = filters.session_id.as_deref().filter(|namespace| !namespace.is_empty());
+        let labels = tags.map(Label::tag).chain(namespace.map(Label::namespace));
+        let query = Query {
+            shelves: current.chain(history).collect(),
+            labels: labels.chain(filters.kind.map(Label::kind)).collect(),
+            since: when::start_of("since", filters.since.as_deref())?,
+            until: when::end_of("until", filters.until.as_deref())?,
+            ..Query::default()
+        };
+        Ok(Self { query, scopes, history: filters.history, limit: limit.min(MAX_ENTRIES) })
+    }
+
+    fn run(&self, services: &Services) -> Result<Entries, ToolError> {
+        let complete = services.index.catch_up(REBUILD_PATIENCE)?;
+        // Hits may turn out to be gone or expired, so look further until the page is full.
+        let mut depth = self.limit + COPY_WINDOW;
+        let page = loop {
+            match self.page(services, depth)? {
+                (page, exhausted) if page.has_more || exhausted => break page,
+                _ => depth = depth.saturating_mul(8),
+            }
+        };
+        let note = if !complete {
+            Some("The index is being rebuilt, so entries are missing. Try again shortly.".into())
+        } else if page.has_more && page.notes.len() < self.limit {
+            Some(format!("More entries match; a reply stops at {} MiB.", MAX_REPLY_BYTES >> 20))
+        } else {
+            None
+        };
+        let last = page.notes.last().filter(|_| page.has_more);
+        Ok(Entries {
+            count: page.notes.len(),
+            next_cursor: last.map(|note| note.seq.0.to_string()),
+            entries: page.notes.into_iter().map(Entry::try_from).collect::<Result<_, _>>()?,
+            note,
+        })
+    }
+
+    /// Fills a page from the best `depth` hits, and says whether those were all the hits.
+    fn page(&self, services: &Services, depth: usize) -> Result<(Page, bool), ToolError> {
+        let hits = services.index.search(&self.query, depth)?;
+        let exhausted = hits.len() < depth;
+        services.store.read(|view| {
+            let (mut page, mut copies, mut seen) =
+                (Page::default(), Copies::default(), HashSet::new());
+            let now = Time::now();
+            let visible = |note: &Note| {
+                !note.has_expired(now) && (self.history || note.replaced_at.is_none())
+            };
+            for hit in hits.iter().filter(|hit| seen.insert(hit.seq)) {
+                let Some(note) = view.note_in(&self.scopes, hit.seq)?.filter(visible) else {
+                    continue;
+                };
+                copies.due_at(hit.score).for_each(|copy| page.add(copy, self.limit));
+                let is_ranked = self.query.words.is_some() && page.notes.len() < self.limit;
+                let note = if is_ranked { copies.hold_back(note, hit.score) } else { Some(note) };
+                note.into_iter().for_each(|note| page.add(note, self.limit));
+                if page.has_more {
+                    break;
+                }
+            }
+            copies.due_at(0.0).for_each(|copy| page.add(copy, self.limit));
+            Ok((page, exhausted))
+        })
+    }
+}
+
+impl Page {
+    fn add(&mut self, note: Note, limit: usize) {
+        self.has_more |= self.notes.len() == limit || self.bytes >= MAX_REPLY_BYTES;
+        if !self.has_more {
+            self.bytes += note.value.len();
+            self.notes.push(note);
+        }
+    }
+}
+
+/// Keeps near copies from crowding out other answers, by ranking them at part of their score.
+#[derive(Default)]
+struct Copies {
+    originals: Vec<Vec<String>>,
+    held: Vec<(f32, Note)>,
+    compared: usize,
+}
+
+impl Copies {
+    /// Gives the note back unless it is a copy. Notes arrive best first.
+    fn hold_back(&mut self, note: Note, score: f32) -> Option<Note> {
+        self.compared += 1;
+        // The author told keyed notes apart, however alike they read.
+        if self.compared > COPY_WINDOW || note.key.is_some() {
+            return Some(note);
+        }
+        let words = gist(&note.value);
+        if self.originals.iter().any(|original| likeness(original, &words) >= NEAR_COPY) {
+            self.held.push((score * COPY_WEIGHT, note));
+            return None;
+        }
+        self.originals.push(words);
+        Some(note)
+    }
+
+    /// The held copies that rank at or above `score`.
+    fn due_at(&mut self, score: f32) -> impl Iterator<Item = Note> {
+        let due = self.held.partition_point(|(held, _)| *held >= score);
+        self.held.drain(..due).map(|(_, note)| note)
+    }
+}

@@ -1,0 +1,39 @@
+//! A module for each capability: its rules and its tools.
+
+mod caller;
+pub mod claims;
+mod git;
+pub mod history;
+pub mod memory;
+pub mod paths;
+pub mod projects;
+pub mod tool;
+pub mod when;
+
+use std::sync::Arc;
+
+pub use self::caller::{Caller, Holder};
+use crate::index::Index;
+use crate::store::Store;
+
+/// What all calls share. Only the store is durable.
+pub struct Services {
+    pub store: Store,
+    pub index: Arc<Index>,
+    pub projects: projects::Projects,
+    pub waiters: claims::Queue,
+    /// Signalled when a note that will expire has been stored.
+    pub expiry_changed: tokio::sync::Notify,
+}
+
+impl Services {
+    pub fn new(store: Store, index: Arc<Index>) -> Self {
+        Self {
+            projects: projects::Projects::new(store.clone()),
+            store,
+            index,
+            waiters: claims::Queue::default(),
+            expiry_changed: tokio::sync::Notify::new(),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a native tool is. Its schema, dispatch, shell form and reference derive from this.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::projects::Place;
+use super::{Caller, Services};
+use crate::index::IndexError;
+use crate::store::{EventKind, NewEvent, StoreError};
+
+pub trait Tool: 'static {
+    const NAME: &'static str;
+    const TITLE: &'static str;
+    const DESCRIPTION: &'static str;
+    const EFFECT: Effect;
+    /// Whether its arguments and errors stay out of the log, as the text of notes must.
+    const PRIVATE: bool = false;
+
+    type Args: DeserializeOwned + JsonSchema + Send;
+    type Output: Serialize + JsonSchema;
+
+    fn run(
+        call: &Call,
+        args: Self::Args,
+    ) -> impl Future<Output = Result<Self::Output, ToolError>> + Send;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Reads,
+    Changes,
+    Destroys,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    #[error("`{field}` {problem}")]
+    Argument { field: String, problem: String },
+    /// A negative answer to a sound request. `details` is an object that says the same for programs.
+    #[error("{message}")]
+    Refused { message: String, details: Value },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Index(#[from] IndexError),
+    #[error("the call failed inside evokore; the cause is in the home's server.log")]
+    Internal,
+}
+
+impl ToolError {
+    pub fn argument(field: &str, problem: impl Into<String>) -> Self {
+        Self::Argument { field: field.into(), problem: problem.into() }
+    }
+}
+
+/// One call of a tool.
+pub struct Call {
+    pub services: Arc<Services>,
+    pub caller: Arc<Caller>,
+    pub place: Arc<Place>,
+    pub tool: &'static str,
+    /// Set when the caller no longer wants the answer, or the server is stopping.
+    pub cancelled: CancellationToken,
+    pub recorded: AtomicBool,
+}
+
+impl Call {
+    pub fn event(&self, kind: EventKind, body: &Value) -> NewEvent {
+        let event = NewEvent::new(kind, self.caller.actor(&self.place), body);
+        NewEvent { tool: Some(self.tool.into()), ..event }
+    }
+
+    /// Says that the tool has logged an event of its own, which stands for the call.
+    pub fn mark_recorded(&self) {
+        self.recorded.store(true, Ordering::Relaxed);
+    }
+
+    /// Starts slow reading on another thread at once, so that it holds up no other call.
+    pub fn in_background<T, F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, ToolError>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Services) -> Result<T, ToolError> + Send + 'static,
+    {
+        let services = Arc::clone(&self.services);
+        let task = tokio::task::spawn_blocking(move || work(&services));
+        async { task.await.unwrap_or(Err(ToolError::Internal)) }
+    }
+}

@@ -1,0 +1,183 @@
+//! Making others' text fit to record and to show: secrets out, size bounded, controls inert.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde_json::{Map, Value};
+
+const REDACTED: &str = "[REDACTED]";
+const MAX_STRING_BYTES: usize = 512;
+const MAX_VALUE_BYTES: usize = 4096;
+/// Read past the cut, so that a secret across it is still recognised.
+const LOOKAHEAD_BYTES: usize = 512;
+/// Shorter values, such as `true`, would blank out ordinary text.
+const MIN_KNOWN_SECRET_BYTES: usize = 8;
+
+static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+    let lines = include_str!("../../data/secret-patterns.txt").lines();
+    let patterns: Vec<_> =
+        lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    let built = RegexBuilder::new(&patterns.join("|")).unicode(false).build();
+    built.expect("a test compiles the built-in patterns")
+});
+
+/// Whether a field or variable of this name holds a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    const ENDINGS: &[&str] = &[
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "token",
+        "credential",
+        "credentials",
+        "authorization",
+        "cookie",
+        "handle",
+        "apikey",
+        "accesskey",
+        "privatekey",
+        "secretkey",
+    ];
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Text that is safe on one line of a terminal: what could move the cursor, start an escape
+/// sequence or reorder the line is spelt out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Redactor {
+    known: Vec<String>,
+}
+
+impl Redactor {
+    /// Also removes the values of those variables whose names suggest a secret.
+    pub fn knowing<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        let secrets = variables.into_iter().filter(|(name, value)| {
+            let named_secret =
+                is_secret_name(name) || name.ends_with("_KEY") || name.ends_with("_PAT");
+            named_secret && value.len() >= MIN_KNOWN_SECRET_BYTES
+        });
+        Self { known: secrets.map(|(_, value)| value.clone()).collect() }
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let longest_known = self.known.iter().map(String::len).max().unwrap_or(0);
+        let window =
+            text.floor_char_boundary(MAX_STRING_BYTES + LOOKAHEAD_BYTES.max(longest_known));
+        let window = &text[..window];
+        let patterned = SECRETS.captures_iter(window.as_bytes()).filter_map(|found| {
+            Some(found.iter().skip(1).flatten().next().or(found.get(0))?.range())
+        });
+        let known = self.known.iter().flat_map(|secret| window.match_indices(secret));
+        let mut secrets: Vec<_> = patterned.chain(known.map(|(at, s)| at..at + s.len())).collect();
+        secrets.sort_by_key(|secret| secret.start);
+
+        let cut = text.floor_char_boundary(MAX_STRING_BYTES);
+        let (mut kept, mut at) = (String::new(), 0);
+        for secret in secrets.into_iter().filter(|secret| secret.start < cut) {
+            if secret.start >= at {
+                kept.extend([&text[at..text.floor_char_boundary(secret.start).max(at)], REDACTED]);
+            }
+            at = at.max(text.ceil_char_boundary(secret.end));
+        }
+        kept += &text[at.min(cut)..cut];
+        if at.max(cut) < text.len() {
+            kept += &format!("… [cut; {} bytes in all]", text.len());
+        }
+        kept
+    }
+
+    pub fn value(&self, value: &Value) -> Value {
+        self.within(value, &mut { MAX_VALUE_BYTES })
+    }
+
+    fn within(&self, value: &Value, room: &mut usize) -> Value {
+        let left_out = |count: usize| Value::from(format!("[cut; {count} more]"));
+        *room = room.saturating_sub(8);
+        match value {
+            Value::String(text) => self.spend(text, room).into(),
+            Value::Array(items) => {
+                let kept =
+                    items.iter().map_while(|item| (*room > 0).then(|| self.within(item, room)));
+                let mut kept: Vec<_> = kept.collect();
+                kept.extend((kept.len() < items.len()).then(|| left_out(items.len() - kept.len())));
+                kept.into()
+            }
+            Value::Object(fields) => {
+                let mut kept = Map::new();
+                for (done, (name, field)) in fields.iter().enumerate() {
+                    if *room == 0 {
+                        kept.insert("…".into(), left_out(fields.len() - done));
+                        break;
+                    }
+                    let field = if is_secret_name(name) {
+                        REDACTED.into()
+                    } else {
+                        self.within(field, room)
+                    };
+                    kept.insert(self.spend(name, room), field);
+                }
+                kept.into()
+            }
+            scalar => scalar.clone(),
+        }
+    }
+
+    fn spend(&self, text: &str, room: &mut usize) -> String {
+        let text = self.text(text);
+        *room = room.saturating_sub(text.len());
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_go_and_their_surroundings_stay() {
+        let token = format!("ghp_{}", "a1".repeat(18));
+        for (text, expected) in [
+            (format!("use {token} now"), "use [REDACTED] now"),
+            ("DB_PASSWORD=hunter2\nPORT=1".into(), "DB_PASSWORD=[REDACTED]\nPORT=1"),
+            (r#"{"apiKey": "two words"}"#.into(), r#"{"apiKey": [REDACTED]}"#),
+            ("postgres://me:pässword@db/x".into(), "postgres://me:[REDACTED]@db/x"),
+            ("Authorization: Basic dXNlcg==".into(), "Authorization: Basic [REDACTED]"),
+            ("rotate the token in .env".into(), "rotate the token in .env"),
+        ] {
+            assert_eq!(Redactor::default().text(&text), expected);
+        }
+    }
+
+    #[test]
+    fn a_secret_across_the_cut_leaves_no_part_behind() {
+        let (name, secret) = ("MY_TOKEN".to_owned(), "opaque-value-0123456789".to_owned());
+        let text = format!("{}{secret}{}", "x".repeat(MAX_STRING_BYTES - 10), "y".repeat(900));
+        let kept = Redactor::knowing([(&name, &secret)]).text(&text);
+        assert!(kept.contains("x[REDACTED]… [cut") && !kept.contains("opaque"), "{kept}");
+    }
+
+    #[test]
+    fn nested_secrets_go_and_size_is_bounded() {
+        let value = json!({"a": [{"client_secret": 7}], "max_tokens": 5, "list": vec![1; 100_000]});
+        let kept = Redactor::default().value(&value);
+        assert_eq!(
+            (&kept["a"][0]["client_secret"], &kept["max_tokens"]),
+            (&json!(REDACTED), &json!(5))
+        );
+        assert!(kept.to_string().len() < MAX_VALUE_BYTES);
+    }
+}

@@ -1,0 +1,46 @@
+//! The sending half of a connection, shared by the tasks that use it.
+
+use std::sync::Arc;
+
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+/// Senders wait once a peer that does not read has this much queued.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub struct Outbox {
+    queue: mpsc::UnboundedSender<(String, Option<OwnedSemaphorePermit>)>,
+    room: Arc<Semaphore>,
+}
+
+impl Outbox {
+    /// The task closes `output` and ends when every clone of the outbox has been dropped.
+    pub fn new(output: impl AsyncWrite + Unpin + Send + 'static) -> (Self, JoinHandle<()>) {
+        let (queue, mut queued) = mpsc::unbounded_channel::<(String, _)>();
+        let writing = tokio::spawn(async move {
+            let mut output = BufWriter::new(output);
+            while let Some((line, _room)) = queued.recv().await {
+                let failed = output.write_all(line.as_bytes()).await.is_err()
+                    || (queued.is_empty() && output.flush().await.is_err());
+                if failed {
+                    break;
+                }
+            }
+        });
+        (Self { queue, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)) }, writing)
+    }
+
+    /// Queues a whole line. If the peer has gone it is dropped; the reading half reports that.
+    pub async fn send(&self, line: String) {
+        let size = line.len().min(MAX_QUEUED_BYTES) as u32;
+        let room = Arc::clone(&self.room).acquire_many_owned(size).await.ok();
+        let _ = self.queue.send((line, room));
+    }
+
+    /// For a small line from a place that cannot wait.
+    pub fn send_now(&self, line: String) {
+        let _ = self.queue.send((line, None));
+    }
+}

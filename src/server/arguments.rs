@@ -1,0 +1,104 @@
+//! Checking a call's arguments against its tool's schema, with errors that say how to mend them.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::schema::expectation;
+use crate::managers::tool::ToolError;
+use crate::rpc::{self, Raw};
+
+/// How much of a wrong name or value an error repeats.
+const QUOTED_BYTES: usize = 60;
+
+pub(super) struct Checked {
+    /// An object that the tool's argument type accepts.
+    pub arguments: Raw,
+    pub cwd: Option<String>,
+}
+
+pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Checked, ToolError> {
+    let given: IndexMap<String, &RawValue> =
+        serde_json::from_str(arguments.map_or("{}", RawValue::get)).map_err(|_| {
+            ToolError::argument("arguments", "must be a JSON object of the tool's parameters")
+        })?;
+    let mut checked = IndexMap::new();
+    for (name, value) in &given {
+        let Some(property) = schema["properties"].get(name) else {
+            return Err(unknown(name, schema));
+        };
+        if value.get() != "null" {
+            let wrong =
+                || format!("must be {}, not {}", expectation(property), quoted(value.get()));
+            checked.insert(
+                name.as_str(),
+                conform(property, value).ok_or_else(|| ToolError::argument(name, wrong()))?,
+            );
+        }
+    }
+    let mut required =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    if let Some(name) = required.find(|name| !checked.contains_key(name)) {
+        let about = schema["properties"][name]["description"].as_str().unwrap_or_default();
+        return Err(ToolError::argument(name, format!("is required. {about}")));
+    }
+    let cwd =
+        checked.shift_remove("cwd").and_then(|cwd| serde_json::from_str::<String>(cwd.get()).ok());
+    Ok(Checked { arguments: rpc::raw(&checked), cwd: cwd.filter(|cwd| !cwd.is_empty()) })
+}
+
+/// The value as the property takes it. Some clients send every value as a string, so a string is
+/// decoded where the schema wants something else.
+fn conform(property: &Value, given: &RawValue) -> Option<Raw> {
+    let Some(wanted) = property["type"].as_str() else { return Some(given.to_owned()) };
+    let value = match serde_json::from_str(given.get()).ok()? {
+        Value::String(text) if wanted != "string" => serde_json::from_str(&text).ok()?,
+        value => value,
+    };
+    let value = match (wanted, value) {
+        ("string", Value::String(text)) => match property["enum"].as_array() {
+            Some(choices) => choices.iter().find(|choice| **choice == text.to_lowercase())?.clone(),
+            None => text.into(),
+        },
+        ("integer", Value::Number(number)) => {
+            let number = number.as_f64().filter(|number| number.fract() == 0.0)?;
+            let at_least = property["minimum"].as_f64().is_none_or(|least| number >= least);
+            let at_most = property["maximum"].as_f64().is_none_or(|most| number <= most);
+            (at_least && at_most).then_some(number as i64)?.into()
+        }
+        ("boolean", value @ Value::Bool(_)) => value,
+        ("array", Value::Array(items)) if items.iter().all(Value::is_string) => items.into(),
+        _ => return None,
+    };
+    Some(rpc::raw(&value))
+}
+
+fn unknown(name: &str, schema: &Value) -> ToolError {
+    let known: Vec<_> = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let guess = nearest(name, known.iter().copied())
+        .map_or(String::new(), |name| format!(" Did you mean `{name}`?"));
+    ToolError::argument(
+        &quoted(name),
+        format!("is not a parameter.{guess} The parameters are {}.", known.join(", ")),
+    )
+}
+
+/// The name that `wrong` is most likely a misspelling of.
+pub(super) fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let wrong = quoted(wrong).to_lowercase();
+    let scored = names.map(|name| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name));
+    scored
+        .filter(|(score, _)| *score > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
+    if start.len() < text.len() { format!("{start}…") } else { start.into() }
+}

@@ -1,0 +1,223 @@
+//! One client's connection: its greeting, then its frames, each routed to where it is answered.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncRead, BufReader};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::greeting::{Greeting, HELLO, Role, Versioned, Welcome};
+use super::lifecycle::Lifecycle;
+use super::pipeline::{self, Failure, ToolCall};
+use super::session::Session;
+use super::{Server, operator, registry};
+use crate::platform::{self, AsyncSocket, Process};
+use crate::rpc::{self, Frame, Line, LineReader, Outbox};
+
+const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+/// How long calls may go on after the client has left or the server has begun to stop.
+const FINISH_PATIENCE: Duration = Duration::from_secs(10);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+/// Past this many requests in progress, a client's further ones wait unread. A large request
+/// counts as several, which bounds memory.
+const MAX_REQUESTS: u32 = 1024;
+const BYTES_PER_REQUEST: usize = 64 << 10;
+
+struct Connection {
+    server: Arc<Server>,
+    session: Arc<Session>,
+    outbox: Outbox,
+    lifecycle: Lifecycle,
+    requests: Arc<Mutex<HashMap<String, Arc<Request>>>>,
+    room: Arc<Semaphore>,
+    /// Ends waits for claims.
+    winding_down: CancellationToken,
+    /// Ends calls to children too.
+    out_of_time: CancellationToken,
+}
+
+struct Request {
+    cancelled: CancellationToken,
+    /// The client cancelled it, and so expects no reply.
+    withdrawn: AtomicBool,
+}
+
+pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
+    let start_lock = server.home.start_lock();
+    let proof =
+        tokio::time::timeout(GREETING_PATIENCE, platform::receive_writable(&socket, &start_lock));
+    let proven = server.stopping.run_until_cancelled(proof).await;
+    let Some(Ok(Ok(proven))) = proven else { return };
+    let process = Process::of_peer(&socket);
+    let (input, output) = socket.into_split();
+    let mut lines = LineReader::new(BufReader::with_capacity(rpc::READ_BYTES, input));
+    let (outbox, writing) = Outbox::new(output);
+
+    if let Some(greeting) = greet(server, proven, &mut lines, &outbox).await {
+        let session = Arc::new(Session::new(server, greeting, process, outbox.clone()));
+        let out_of_time = CancellationToken::new();
+        let mut connection = Connection {
+            server: Arc::clone(server),
+            lifecycle: Lifecycle::new(Arc::clone(&session), outbox.clone()),
+            session,
+            outbox: outbox.clone(),
+            requests: Arc::default(),
+            room: Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
+            winding_down: server.stopping.child_token(),
+            out_of_time,
+        };
+        let mut refusing = false;
+        loop {
+            tokio::select! {
+                line = lines.next() => match line {
+                    Ok(Some(line)) => connection.receive(line).await,
+                    _ => break,
+                },
+                () = server.stopping.cancelled(), if !refusing => {
+                    platform::refuse_further_input(lines.get_ref().get_ref().as_ref());
+                    refusing = true;
+                }
+            }
+        }
+        connection.finish(!refusing).await;
+    }
+    drop(outbox);
+    let abort = writing.abort_handle();
+    if tokio::time::timeout(FLUSH_PATIENCE, writing).await.is_err() {
+        abort.abort();
+    }
+}
+
+async fn greet(
+    server: &Server,
+    proven: bool,
+    lines: &mut LineReader<BufReader<impl AsyncRead + Unpin>>,
+    outbox: &Outbox,
+) -> Option<Greeting> {
+    let line = tokio::time::timeout(GREETING_PATIENCE, lines.next()).await.ok()?.ok()??;
+    let frame = line.frame().ok()?;
+    let id = frame.id.unwrap_or(RawValue::NULL);
+    if !proven || frame.method.as_deref() != Some(HELLO) {
+        let rule = "only evokore's own clients, with write access to its home, may connect";
+        outbox.send_now(rpc::error(id, &rpc::Error::invalid_request(rule, None)));
+        return None;
+    }
+    if frame.params::<Versioned>().is_ok_and(|client| client.is_newer()) {
+        server.stopping.cancel();
+    }
+    let handing_over = server.stopping.is_cancelled();
+    let welcome = Welcome {
+        pid: std::process::id(),
+        started_itself: server.options.started_itself,
+        handing_over,
+    };
+    let greeting = frame.params::<Greeting>();
+    outbox.send_now(match &greeting {
+        Err(error) if !handing_over => rpc::error(id, error),
+        _ => rpc::result(id, rpc::raw(&welcome).get()),
+    });
+    greeting.ok().filter(|_| !handing_over)
+}
+
+impl Connection {
+    async fn receive(&mut self, line: Line) {
+        let frame = match line.frame() {
+            Ok(frame) => frame,
+            Err(malformed) => return self.outbox.send(malformed.reply()).await,
+        };
+        if let Some(request) = frame.cancelled_id().and_then(|id| self.requests.lock().remove(&id))
+        {
+            request.withdrawn.store(true, Ordering::Relaxed);
+            return request.cancelled.cancel();
+        }
+        let routed = match frame.id.zip(frame.method.as_deref()) {
+            Some((id, "tools/call")) => self.call_tool(id, &frame).await,
+            Some((id, "tools/list")) => self.list_tools(id, &frame).await,
+            Some((id, method)) if self.session.role() != Role::Relay => {
+                let (server, session) = (Arc::clone(&self.server), Arc::clone(&self.session));
+                let (method, params) = (method.to_owned(), frame.params.map(RawValue::to_owned));
+                let work =
+                    |_| async move { operator::answer(&server, &session, &method, params).await };
+                self.spawn(id, &frame, self.winding_down.child_token(), work).await;
+                Ok(())
+            }
+            _ => self.lifecycle.receive(&frame, line.bytes().unwrap_or_default()).await,
+        };
+        if let Some((id, error)) = frame.id.zip(routed.err()) {
+            self.outbox.send(rpc::error(id, &error)).await;
+        }
+    }
+
+    async fn call_tool(&self, id: &RawValue, frame: &Frame<'_>) -> Result<(), rpc::Error> {
+        let call: ToolCall = frame.params()?;
+        let era = self.lifecycle.era(call.meta.as_deref())?;
+        let is_native = registry::find(&call.name).is_some();
+        let cancelled =
+            if is_native { &self.winding_down } else { &self.out_of_time }.child_token();
+        let session = Arc::clone(&self.session);
+        let work = move |cancelled| async move {
+            Ok(era.complete(pipeline::call(&session, call, cancelled).await?))
+        };
+        self.spawn(id, frame, cancelled, work).await;
+        Ok(())
+    }
+
+    async fn list_tools(&self, id: &RawValue, frame: &Frame<'_>) -> Result<(), rpc::Error> {
+        let era = self.lifecycle.era_of_listing(frame)?;
+        let session = Arc::clone(&self.session);
+        let work = move |cancelled: CancellationToken| async move {
+            let tools = cancelled.run_until_cancelled(pipeline::list(&session)).await;
+            Ok(era.listing(
+                &tools.ok_or_else(|| rpc::Error::internal_error("cut short; try again", None))?,
+            ))
+        };
+        self.spawn(id, frame, self.out_of_time.child_token(), work).await;
+        Ok(())
+    }
+
+    /// Answers a request beside the others. `work` gives the JSON of its result.
+    async fn spawn<F>(
+        &self,
+        id: &RawValue,
+        frame: &Frame<'_>,
+        cancelled: CancellationToken,
+        work: impl FnOnce(CancellationToken) -> F,
+    ) where
+        F: Future<Output = Result<String, Failure>> + Send + 'static,
+    {
+        let weight = 1 + frame.params.map_or(0, |params| params.get().len() / BYTES_PER_REQUEST);
+        let room = Arc::clone(&self.room).acquire_many_owned(weight as u32).await;
+        let work = work(cancelled.clone());
+        let request = Arc::new(Request { cancelled, withdrawn: AtomicBool::new(false) });
+        let (id, key) = (id.to_owned(), rpc::id_key(id));
+        self.requests.lock().insert(key.clone(), Arc::clone(&request));
+        let (requests, outbox) = (Arc::clone(&self.requests), self.outbox.clone());
+        tokio::spawn(async move {
+            let reply = match work.await {
+                Ok(result) => rpc::result(&id, &result),
+                Err(Failure(error)) => rpc::error(&id, &error),
+            };
+            requests.lock().remove(&key);
+            if !request.withdrawn.load(Ordering::Relaxed) {
+                outbox.send(reply).await;
+            }
+            drop(room);
+        });
+    }
+
+    /// Claims are released only after the calls that may rely on them have finished.
+    async fn finish(self, client_left: bool) {
+        self.winding_down.cancel();
+        let all_done = || self.room.acquire_many(MAX_REQUESTS);
+        if tokio::time::timeout(FINISH_PATIENCE, all_done()).await.is_err() {
+            self.out_of_time.cancel();
+            let _ = tokio::time::timeout(FLUSH_PATIENCE, all_done()).await;
+        }
+        self.session.end(client_left).await;
+    }
+}

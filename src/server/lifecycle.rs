@@ -1,0 +1,233 @@
+//! The MCP lifecycle, in both eras. rmcp answers all but the tool methods, whose payloads must
+//! stay raw because rmcp drops the fields that it does not know.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{
+    ClientJsonRpcMessage, Implementation, InitializeRequestParams, ProtocolVersion,
+    RequestMetaObject, ServerCapabilities, ServerConfig, ServerJsonRpcMessage,
+};
+use rmcp::service::NotificationContext;
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, mpsc};
+
+use super::greeting::Role;
+use super::session::Session;
+use crate::rpc::{self, Frame, Outbox, Raw};
+
+/// A client that offers roots but never lists them is not waited for longer.
+const ROOTS_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Era {
+    /// Up to 2025-11-25: a session that `initialize` opens.
+    Handshake,
+    /// From 2026-07-28: each request stands alone.
+    Inline,
+}
+
+impl Era {
+    /// `result` is a JSON object.
+    pub fn complete(self, mut result: String) -> String {
+        if self == Self::Inline {
+            let is_empty = result[1..].trim_start().starts_with('}');
+            result.insert_str(
+                1,
+                if is_empty { r#""resultType":"complete""# } else { r#""resultType":"complete","# },
+            );
+        }
+        result
+    }
+
+    /// `tools` is a JSON array.
+    pub fn listing(self, tools: &str) -> String {
+        let caching =
+            if self == Self::Inline { r#""ttlMs":0,"cacheScope":"private","# } else { "" };
+        self.complete(format!(r#"{{{caching}"tools":{tools}}}"#))
+    }
+}
+
+pub(super) struct Lifecycle {
+    session: Arc<Session>,
+    outbox: Outbox,
+    initialized: bool,
+    to_rmcp: Option<mpsc::Sender<ClientJsonRpcMessage>>,
+    answered: Arc<Notify>,
+}
+
+impl Lifecycle {
+    pub fn new(session: Arc<Session>, outbox: Outbox) -> Self {
+        let initialized = session.role() != Role::Relay;
+        Self { session, outbox, initialized, to_rmcp: None, answered: Arc::default() }
+    }
+
+    /// The era of a request with this `_meta`, which is checked as rmcp would check it.
+    pub fn era(&self, meta: Option<&RawValue>) -> Result<Era, rpc::Error> {
+        let invalid = |problem: String| rpc::Error::invalid_params(problem, None);
+        let meta =
+            meta.map(|meta| serde_json::from_str::<RequestMetaObject>(meta.get())).transpose();
+        let meta =
+            meta.map_err(|error| invalid(format!("invalid _meta: {error}")))?.unwrap_or_default();
+        let version = meta.protocol_version();
+        if let Some(version) =
+            version.clone().filter(|version| !ProtocolVersion::KNOWN_VERSIONS.contains(version))
+        {
+            return Err(rpc::Error::unsupported_protocol_version(
+                version,
+                ProtocolVersion::KNOWN_VERSIONS,
+            ));
+        }
+        let era = if version.is_some_and(|version| !version.has_initialize()) {
+            Era::Inline
+        } else {
+            Era::Handshake
+        };
+        if era == Era::Inline || !self.initialized {
+            let missing = meta.missing_required_keys(&ProtocolVersion::V_2026_07_28);
+            if !missing.is_empty() {
+                return Err(invalid(format!(
+                    "send `initialize` first, or give these in _meta: {}",
+                    missing.join(", ")
+                )));
+            }
+            self.session.identify(meta.client_info().as_ref());
+        }
+        Ok(era)
+    }
+
+    pub fn era_of_listing(&self, frame: &Frame) -> Result<Era, rpc::Error> {
+        #[derive(Deserialize)]
+        struct Listing {
+            #[serde(rename = "_meta")]
+            meta: Option<Raw>,
+            cursor: Option<String>,
+        }
+        let Listing { meta, cursor } = frame.params()?;
+        if cursor.is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(rpc::Error::invalid_params(
+                "unknown cursor: all tools are on one page",
+                None,
+            ));
+        }
+        self.era(meta.as_deref())
+    }
+
+    pub async fn receive(&mut self, frame: &Frame<'_>, json: &[u8]) -> Result<(), rpc::Error> {
+        // rmcp ends the session on a response that comes before it has asked anything.
+        if frame.method.is_none() && !self.initialized {
+            return Ok(());
+        }
+        let message = serde_json::from_slice(json).map_err(|_| {
+            rpc::Error::invalid_request(
+                r#"not a JSON-RPC 2.0 message; check "jsonrpc" and "params""#,
+                None,
+            )
+        })?;
+        let opens = frame.id.is_some() && frame.method.as_deref() == Some("initialize");
+        if opens {
+            let hello: InitializeRequestParams = frame.params()?;
+            self.session.identify(Some(&hello.client_info));
+            self.initialized = true;
+        }
+        let brings_roots = matches!(
+            frame.method.as_deref(),
+            Some("notifications/initialized" | "notifications/roots/list_changed")
+        );
+        if brings_roots && self.initialized && frame.id.is_none() {
+            self.session.expect_roots();
+        }
+        let answered = Arc::clone(&self.answered);
+        let answered = answered.notified();
+        let _ = self.rmcp().send(message).await;
+        // Replies that bypass rmcp must not overtake this one.
+        if opens {
+            let _ = tokio::time::timeout(ROOTS_PATIENCE, answered).await;
+        }
+        Ok(())
+    }
+
+    fn rmcp(&mut self) -> &mpsc::Sender<ClientJsonRpcMessage> {
+        self.to_rmcp.take_if(|sender| sender.is_closed());
+        self.to_rmcp.get_or_insert_with(|| {
+            let (sender, inbox) = mpsc::channel(64);
+            let link =
+                Link { inbox, outbox: self.outbox.clone(), answered: Arc::clone(&self.answered) };
+            let handler = Handler(Arc::clone(&self.session));
+            tokio::spawn(async {
+                if let Ok(service) = handler.serve(link).await {
+                    let _ = service.waiting().await;
+                }
+            });
+            sender
+        })
+    }
+}
+
+struct Link {
+    inbox: mpsc::Receiver<ClientJsonRpcMessage>,
+    outbox: Outbox,
+    answered: Arc<Notify>,
+}
+
+impl rmcp::transport::Transport<RoleServer> for Link {
+    type Error = Infallible;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
+        let (outbox, answered) = (self.outbox.clone(), Arc::clone(&self.answered));
+        async move {
+            outbox.send(format!("{}\n", rpc::raw(&message))).await;
+            answered.notify_waiters();
+            Ok(())
+        }
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        self.inbox.recv().await
+    }
+
+    async fn close(&mut self) -> Result<(), Infallible> {
+        Ok(())
+    }
+}
+
+struct Handler(Arc<Session>);
+
+impl Handler {
+    #[expect(
+        deprecated,
+        reason = "roots are deprecated from 2026-07-28, and older clients use them"
+    )]
+    async fn learn_roots(&self, context: NotificationContext<RoleServer>) {
+        let offered =
+            context.peer.peer_info().is_some_and(|client| client.capabilities.roots.is_some());
+        let listed = match offered {
+            true => tokio::time::timeout(ROOTS_PATIENCE, context.peer.list_roots()).await.ok(),
+            false => None,
+        };
+        let roots = listed.and_then(Result::ok).into_iter().flat_map(|listed| listed.roots);
+        self.0.set_roots(roots.map(|root| root.uri));
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("evokore", crate::VERSION))
+            .with_instructions(include_str!("../../data/instructions.txt").trim())
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        self.learn_roots(context).await;
+    }
+
+    async fn on_roots_list_changed(&self, context: NotificationContext<RoleServer>) {
+        self.learn_roots(context).await;
+    }
+}

@@ -1,0 +1,169 @@
+//! The one server of a home: it owns the store, the index and the children.
+
+mod arguments;
+mod connection;
+mod forward;
+pub mod greeting;
+mod lifecycle;
+pub mod operator;
+mod pipeline;
+pub mod reference;
+mod registry;
+mod schema;
+mod session;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Home;
+use crate::index::Index;
+use crate::managers::{Services, claims, memory};
+use crate::platform::{self, EndSignals, Listener};
+use crate::store::{Store, StoreError};
+
+/// Longer than a stopping server can take to finish its calls.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const HOME_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("another server has this home already")]
+    AlreadyServed,
+    #[error("another server holds server.lock but does not answer; end that process")]
+    Locked,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Options {
+    /// Whether a client started it, so that an explicit `serve` may take over.
+    pub started_itself: bool,
+    /// Exit after this long with no client.
+    pub idle_exit: Option<Duration>,
+}
+
+struct Server {
+    home: Home,
+    options: Options,
+    services: Arc<Services>,
+    started: Instant,
+    clients: watch::Sender<usize>,
+    stopping: CancellationToken,
+}
+
+/// Serves until stopped, signalled or idle. `ready` is called once clients can connect.
+pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result<(), ServeError> {
+    platform::prepare_for_serving()?;
+    let mut signals = EndSignals::catch()?;
+    let lock = lock_home(&home).await?;
+    let store = Store::open(&home.store())?;
+    let (index, follower) = Index::start(store.clone(), home.index())?;
+    let listener = listen(&home)?;
+    let services = Arc::new(Services::new(store.clone(), index));
+    let (clients, stopping) = (watch::Sender::new(0), CancellationToken::new());
+    let server =
+        Arc::new(Server { home, options, services, started: Instant::now(), clients, stopping });
+    tracing::info!("evokore {} is serving {}", crate::VERSION, server.home.path().display());
+    ready();
+
+    tokio::select! {
+        () = server.accept(listener, &lock) => {}
+        () = server.idle() => {}
+        () = server.stopping.cancelled() => {}
+        _ = signals.next() => {}
+        () = memory::purge_expired(&server.services) => {}
+        () = claims::sweep_regularly(&server.services) => {}
+    }
+    if server.still_has_home(&lock) {
+        let _ = fs::remove_file(server.home.socket());
+    }
+    server.stopping.cancel();
+    let _ = server.clients.subscribe().wait_for(|&clients| clients == 0).await;
+    follower.stop().await;
+    Ok(store.close()?)
+}
+
+/// Waits for a server that is on its way out.
+async fn lock_home(home: &Home) -> Result<File, ServeError> {
+    let (lock, deadline) =
+        (platform::open_private(&home.server_lock())?, Instant::now() + LOCK_PATIENCE);
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(_) if platform::connect(&home.socket()).is_ok() => {
+                return Err(ServeError::AlreadyServed);
+            }
+            Err(_) if Instant::now() > deadline => return Err(ServeError::Locked),
+            Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
+        }
+    }
+}
+
+fn listen(home: &Home) -> io::Result<Listener> {
+    // A crashed server leaves its socket behind.
+    let _ = fs::remove_file(home.socket());
+    platform::listen(&home.socket())
+}
+
+/// Counts a client for as long as it lives.
+struct Attendance(Arc<Server>);
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.0.clients.send_modify(|clients| *clients -= 1);
+    }
+}
+
+impl Server {
+    /// Returns only if the home has been deleted.
+    async fn accept(self: &Arc<Self>, mut listener: Listener, lock: &File) {
+        loop {
+            match tokio::time::timeout(HOME_CHECK_INTERVAL, listener.accept()).await {
+                Ok(Ok((socket, _))) => {
+                    self.clients.send_modify(|clients| *clients += 1);
+                    let attendance = Attendance(Arc::clone(self));
+                    tokio::spawn(async move { connection::serve(&attendance.0, socket).await });
+                }
+                Ok(Err(error)) => {
+                    tracing::warn!("a client could not connect: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                Err(_) if !self.still_has_home(lock) => return,
+                Err(_) if !self.home.socket().exists() => {
+                    listener = listen(&self.home).unwrap_or(listener)
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn still_has_home(&self, lock: &File) -> bool {
+        let stamp = |file: io::Result<fs::Metadata>| file.ok().as_ref().map(platform::change_stamp);
+        stamp(lock.metadata()) == stamp(fs::metadata(self.home.server_lock()))
+    }
+
+    /// Returns once there has been no client for the idle time.
+    async fn idle(&self) {
+        let mut clients = self.clients.subscribe();
+        loop {
+            let _ = clients.wait_for(|&clients| clients == 0).await;
+            if tokio::time::timeout(
+                self.options.idle_exit.unwrap_or(Duration::MAX),
+                clients.changed(),
+            )
+            .await
+            .is_err()
+            {
+                return;
+            }
+        }
+    }
+}

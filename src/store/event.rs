@@ -1,0 +1,138 @@
+//! What an event is: a hash-chained envelope, and a body that can be erased.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::codec::{self, Record};
+use super::{Scope, Seq, SessionId, Time};
+
+/// A SHA-256 hash.
+pub type Digest = [u8; 32];
+
+macro_rules! event_kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// Stored by position: add new kinds at the end.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum EventKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl EventKind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+    };
+}
+
+event_kinds! {
+    SessionStart = "session.start",
+    SessionEnd = "session.end",
+    /// A tool call that has no more particular kind.
+    Call = "call",
+    /// The outcome of a call that was recorded before it ran.
+    CallResult = "call.result",
+    MemoryStore = "memory.store",
+    /// Erases the bodies of its subjects.
+    MemoryForget = "memory.forget",
+    MemoryExpire = "memory.expire",
+    ClaimAcquire = "claim.acquire",
+    ClaimRenew = "claim.renew",
+    ClaimRefuse = "claim.refuse",
+    ClaimRelease = "claim.release",
+    ClaimExpire = "claim.expire",
+}
+
+impl EventKind {
+    pub fn erases_subjects(self) -> bool {
+        self == Self::MemoryForget
+    }
+}
+
+/// Who acted, and where.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub scope: Scope,
+    pub session: SessionId,
+    pub agent: String,
+    /// The worktree or directory that relative paths start from.
+    pub root: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewEvent {
+    pub kind: EventKind,
+    pub actor: Actor,
+    pub tool: Option<String>,
+    pub paths: Vec<String>,
+    pub subjects: Vec<Seq>,
+    /// A JSON object, already redacted and capped.
+    pub body: String,
+}
+
+impl NewEvent {
+    pub fn new(kind: EventKind, actor: Actor, body: &serde_json::Value) -> Self {
+        let body = body.to_string();
+        Self { kind, actor, tool: None, paths: Vec::new(), subjects: Vec::new(), body }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub seq: Seq,
+    pub time: Time,
+    pub kind: EventKind,
+    pub actor: Actor,
+    pub tool: Option<String>,
+    /// Paths, globs or names touched; relative to the actor's root where they lie under it.
+    pub paths: Vec<String>,
+    /// Earlier events that this one completes, replaces or erases.
+    pub subjects: Vec<Seq>,
+    pub body_hash: Digest,
+    /// The hash of the envelope before this one; zeros for the first.
+    pub previous: Digest,
+}
+
+impl Record for Envelope {}
+
+impl Envelope {
+    pub fn hash(&self) -> Digest {
+        hash_record(&codec::encode(self))
+    }
+
+    /// Each path, and its absolute form where that differs.
+    pub fn path_spellings(&self) -> impl Iterator<Item = String> {
+        self.paths.iter().flat_map(|path| {
+            let root = self.actor.root.trim_end_matches('/');
+            let absolute = (!path.starts_with('/')).then(|| format!("{root}/{path}"));
+            std::iter::once(path.clone()).chain(absolute)
+        })
+    }
+}
+
+pub(super) fn hash_record(bytes: &[u8]) -> Digest {
+    Sha256::digest(bytes).into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    /// The salt goes with the text, so that the envelope's hash cannot confirm a guess at an
+    /// erased body.
+    Kept {
+        salt: [u8; 16],
+        json: String,
+    },
+    Erased {
+        by: Seq,
+    },
+}
+
+impl Record for Body {}
+
+pub(super) fn hash_body(salt: &[u8; 16], json: &str) -> Digest {
+    Sha256::new().chain_update(salt).chain_update(json).finalize().into()
+}

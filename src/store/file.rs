@@ -1,0 +1,192 @@
+//! The store's file in the server: creating it, vetting it, and reopening it after a failed write.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use parking_lot::RwLock;
+use redb::ConcurrencyMode;
+
+use super::codec::{Key, Record};
+use super::error::{catch_damage, from_redb};
+use super::reader::snapshot;
+use super::tables::Table;
+use super::{Reader, StoreError, Tx, View};
+
+const FORMAT: u32 = 1;
+/// The system's page cache does the rest, and does not count against the server's memory.
+const CACHE_BYTES: usize = 16 << 20;
+/// After a crash, a larger file relies on redb's two-phase commit and is not read through, so
+/// that waiting clients get their server back at once.
+const CHECK_AFTER_CRASH_BYTES: u64 = 64 << 20;
+
+impl Record for u32 {}
+
+pub(super) fn builder() -> redb::Builder {
+    let mut builder = redb::Builder::new();
+    builder.set_concurrency_mode(ConcurrencyMode::SingleWriter).set_cache_size(CACHE_BYTES);
+    builder
+}
+
+fn format_key() -> Key {
+    Key::new().bytes("format")
+}
+
+pub(super) fn check_format(view: &View) -> Result<(), StoreError> {
+    match view.get(Table::Meta, &format_key())? {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => Err(StoreError::Newer { found, known: FORMAT }),
+        _ => Err(StoreError::Damaged("it names no format".into())),
+    }
+}
+
+pub(super) struct StoreFile {
+    path: PathBuf,
+    state: RwLock<State>,
+}
+
+enum State {
+    Writable(redb::Database),
+    /// The disk refuses writes, even the one that opens the file.
+    ReadOnly(Reader),
+    Unusable(StoreError),
+}
+
+impl StoreFile {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        if path.try_exists()? {
+            vet(path)?;
+        } else {
+            create(path)?;
+        }
+        match open_state(path) {
+            (State::Unusable(error), _) => Err(error),
+            (state, _) => Ok(Self { path: path.to_owned(), state: RwLock::new(state) }),
+        }
+    }
+
+    pub fn read<T, E: From<StoreError>>(
+        &self,
+        read: impl FnOnce(&View) -> Result<T, E>,
+    ) -> Result<T, E> {
+        match &*self.state.read() {
+            State::Writable(database) => snapshot(database, read),
+            State::ReadOnly(reader) => reader.read_once(read),
+            State::Unusable(error) => Err(error.clone().into()),
+        }
+    }
+
+    /// Runs `work` in a write transaction, and commits it if `work` returns true.
+    pub fn transact(
+        &self,
+        work: impl FnOnce(&mut Tx) -> Result<bool, StoreError>,
+    ) -> Result<(), StoreError> {
+        if !matches!(*self.state.read(), State::Writable(_)) {
+            self.reopen()?;
+        }
+        let result = match &*self.state.read() {
+            State::Writable(database) => catch_damage(|| transact(database, work)),
+            _ => Err(StoreError::Closed),
+        };
+        // After an I/O error redb refuses even reads until it is reopened.
+        if result.is_err()
+            && let Err(error) = self.reopen()
+        {
+            tracing::warn!("the store is read-only for now: {error}");
+        }
+        result
+    }
+
+    fn reopen(&self) -> Result<(), StoreError> {
+        let mut state = self.state.write();
+        *state = State::Unusable(StoreError::Closed);
+        let writable;
+        (*state, writable) = open_state(&self.path);
+        writable
+    }
+
+    pub fn close(&self) -> Result<(), StoreError> {
+        let state =
+            std::mem::replace(&mut *self.state.write(), State::Unusable(StoreError::Closed));
+        if let State::Writable(database) = state {
+            database.close().map_err(from_redb)?;
+            fs::write(seal_path(&self.path), seal(&self.path)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn transact(
+    database: &redb::Database,
+    work: impl FnOnce(&mut Tx) -> Result<bool, StoreError>,
+) -> Result<(), StoreError> {
+    let mut txn = database.begin_write().map_err(from_redb)?;
+    txn.set_quick_repair(true);
+    let commit = work(&mut Tx::new(&txn))?;
+    if commit { txn.commit().map_err(from_redb) } else { txn.abort().map_err(from_redb) }
+}
+
+/// The best state that the file allows, and why it is not writable.
+fn open_state(path: &Path) -> (State, Result<(), StoreError>) {
+    match catch_damage(|| builder().open(path).map_err(from_redb)) {
+        Ok(database) => (State::Writable(database), Ok(())),
+        Err(error @ StoreError::Full(_)) => {
+            (Reader::open(path).map_or_else(State::Unusable, State::ReadOnly), Err(error))
+        }
+        Err(error) => (State::Unusable(error.clone()), Err(error)),
+    }
+}
+
+/// Builds the file under another name, so that a file with the real name is always whole.
+fn create(path: &Path) -> Result<(), StoreError> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let draft = tempfile::NamedTempFile::with_prefix_in("new-store-", folder)?;
+    let database = builder().create(draft.path()).map_err(from_redb)?;
+    transact(&database, |tx| {
+        tx.create_tables()?;
+        tx.put(Table::Meta, &format_key(), &FORMAT)?;
+        Ok(true)
+    })?;
+    database.close().map_err(from_redb)?;
+    draft.persist_noclobber(path).map_err(|failure| failure.error)?;
+    Ok(fs::File::open(folder)?.sync_all()?)
+}
+
+/// Opening for writing changes the file, so the format and the pages are checked by reading first.
+fn vet(path: &Path) -> Result<(), StoreError> {
+    let crashed = Reader::open(path)?.found_a_crash();
+    let untouched = fs::read_to_string(seal_path(path)).ok() == Some(seal(path)?);
+    let too_large = crashed && fs::metadata(path)?.len() > CHECK_AFTER_CRASH_BYTES;
+    if !untouched && !too_large {
+        Reader::open_checked(path)?;
+    }
+    Ok(())
+}
+
+/// Written at a clean close. While it matches, nothing else has changed or replaced the file.
+fn seal(path: &Path) -> Result<String, StoreError> {
+    Ok(crate::platform::change_stamp(&fs::metadata(path)?))
+}
+
+fn seal_path(path: &Path) -> PathBuf {
+    path.with_extension("closed")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_as_it_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.redb");
+        let file = StoreFile::open(&path).unwrap();
+        file.transact(|tx| tx.put(Table::Meta, &format_key(), &(FORMAT + 1)).map(|()| true))
+            .unwrap();
+        file.close().unwrap();
+        let before = fs::read(&path).unwrap();
+
+        assert!(matches!(StoreFile::open(&path), Err(StoreError::Newer { found: 2, known: 1 })));
+        assert!(matches!(Reader::open(&path), Err(StoreError::Newer { .. })));
+        assert!(fs::read(&path).unwrap() == before);
+    }
+}

@@ -1,0 +1,109 @@
+//! Everything durable: redb tables, their records, the one writer and the event log.
+//!
+//! No redb type leaves this module. Callers read through a [`View`] and write through a [`Tx`].
+
+mod claims;
+mod codec;
+mod error;
+mod event;
+mod file;
+mod ids;
+mod log;
+mod log_index;
+mod notes;
+mod overlay;
+mod projects;
+mod reader;
+mod tables;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+pub use self::claims::{Claim, ClaimId, Footprint, Life};
+pub use self::error::StoreError;
+pub use self::event::{Actor, Body, Digest, Envelope, EventKind, NewEvent};
+use self::file::StoreFile;
+pub use self::ids::{HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time};
+pub use self::log::{ChainFault, Cursor};
+pub use self::log_index::{Facet, Lookup};
+pub use self::notes::{Note, NoteKind, NoteName};
+pub use self::projects::Project;
+pub use self::reader::Reader;
+pub use self::tables::{Tx, View};
+use self::writer::{Message, Observation, Reply};
+
+/// The store as its one writing process holds it. Clones share the file and the writer thread.
+#[derive(Clone)]
+pub struct Store {
+    file: Arc<StoreFile>,
+    queue: crossbeam_channel::Sender<Message>,
+    head: watch::Receiver<Seq>,
+    writer: Arc<Mutex<Option<JoinHandle<()>>>>,
+}
+
+impl Store {
+    /// Opens or creates the store. A damaged or newer file is refused before any byte is written.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let file = Arc::new(StoreFile::open(path)?);
+        let (announce, head) = watch::channel(file.read(|view| view.head())?.seq);
+        let (queue, work) = crossbeam_channel::unbounded();
+        let written = Arc::clone(&file);
+        let writer = std::thread::Builder::new()
+            .name("writer".into())
+            .spawn(move || writer::run(&written, &work, &announce))?;
+        let writer = Arc::new(Mutex::new(Some(writer)));
+        Ok(Self { file, queue, head, writer })
+    }
+
+    /// Reads from one consistent snapshot. Keep it short: a snapshot pins old pages.
+    pub fn read<T, E: From<StoreError>>(
+        &self,
+        read: impl FnOnce(&View) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.file.read(read)
+    }
+
+    /// Queues `change` at once; the future resolves when it is on disk. On an error nothing of
+    /// it is stored. It runs again if another change in its batch fails halfway.
+    pub fn write<T, E, F>(&self, change: F) -> impl Future<Output = Result<T, E>> + use<T, E, F>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+        F: FnMut(&mut Tx) -> Result<T, E> + Send + 'static,
+    {
+        let (sender, receiver) = oneshot::channel();
+        // A closed queue drops the sender, which the receiver reports.
+        let _ = self.queue.send(Message::Change(Box::new(Reply::new(change, sender))));
+        async { receiver.await.unwrap_or_else(|_| Err(StoreError::Closed.into())) }
+    }
+
+    /// Records an event with the next commit, soon, without making the caller wait. `event` runs
+    /// on the writer thread.
+    pub fn observe(&self, event: impl FnOnce() -> NewEvent + Send + 'static) {
+        let _ = self.queue.send(Message::Observation(Observation::new(event)));
+    }
+
+    /// Resolves when every earlier observation is on disk.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        self.write(|_| Ok(())).await
+    }
+
+    /// The newest committed event. It changes before any reply of that commit is sent.
+    pub fn head(&self) -> watch::Receiver<Seq> {
+        self.head.clone()
+    }
+
+    /// Commits what is queued and closes the file cleanly.
+    pub fn close(&self) -> Result<(), StoreError> {
+        let _ = self.queue.send(Message::Close);
+        if let Some(writer) = self.writer.lock().take() {
+            writer.join().map_err(|_| StoreError::Closed)?;
+        }
+        self.file.close()
+    }
+}

@@ -1,0 +1,221 @@
+//! The writer thread: it commits whatever is waiting as one transaction.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use tokio::sync::{oneshot, watch};
+
+use super::file::StoreFile;
+use super::{NewEvent, Seq, StoreError, Time, Tx};
+
+/// Leaves time for the commit within the 50 ms that an observation may take to reach the disk.
+const OBSERVATION_DELAY: Duration = Duration::from_millis(40);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Observations kept for another try while the disk refuses them.
+const MAX_HELD_OBSERVATIONS: usize = 10_000;
+const MAX_BATCH: usize = 512;
+
+pub(super) enum Message {
+    Change(Box<dyn Change>),
+    Observation(Observation),
+    Close,
+}
+
+pub(super) trait Change: Send {
+    /// Returns whether it succeeded.
+    fn apply(&mut self, tx: &mut Tx) -> bool;
+    fn finish(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+/// A change whose caller waits for the outcome.
+pub(super) struct Reply<F, T, E> {
+    change: F,
+    outcome: Option<Result<T, E>>,
+    sender: oneshot::Sender<Result<T, E>>,
+}
+
+impl<F, T, E> Reply<F, T, E> {
+    pub fn new(change: F, sender: oneshot::Sender<Result<T, E>>) -> Self {
+        Self { change, outcome: None, sender }
+    }
+}
+
+impl<F, T, E> Change for Reply<F, T, E>
+where
+    F: FnMut(&mut Tx) -> Result<T, E> + Send,
+    T: Send,
+    E: From<StoreError> + Send,
+{
+    fn apply(&mut self, tx: &mut Tx) -> bool {
+        self.outcome.insert((self.change)(tx)).is_ok()
+    }
+
+    fn finish(self: Box<Self>, committed: Result<(), StoreError>) {
+        let outcome = match (self.outcome, committed) {
+            (_, Err(error)) => Err(error.into()),
+            (Some(outcome), Ok(())) => outcome,
+            (None, Ok(())) => Err(StoreError::Closed.into()),
+        };
+        // The caller may have gone; the change stands.
+        let _ = self.sender.send(outcome);
+    }
+}
+
+/// An event that nobody waits for.
+pub(super) struct Observation {
+    time: Time,
+    event: LazyLock<NewEvent, Box<dyn FnOnce() -> NewEvent + Send>>,
+}
+
+impl Observation {
+    pub fn new(event: impl FnOnce() -> NewEvent + Send + 'static) -> Self {
+        Self { time: Time::now(), event: LazyLock::new(Box::new(event)) }
+    }
+}
+
+/// In order of arrival, which becomes the order of the log.
+enum Work {
+    Change(Box<dyn Change>),
+    Observation(Observation),
+}
+
+#[derive(Default)]
+struct Batch {
+    work: Vec<Work>,
+    changes: usize,
+    /// When waiting observations must be committed even without a change.
+    due: Option<Instant>,
+    closing: bool,
+}
+
+impl Batch {
+    fn add(&mut self, message: Message) {
+        match message {
+            Message::Change(change) => {
+                self.changes += 1;
+                self.work.push(Work::Change(change));
+            }
+            Message::Observation(observation) => {
+                self.due.get_or_insert_with(|| Instant::now() + OBSERVATION_DELAY);
+                self.work.push(Work::Observation(observation));
+            }
+            Message::Close => self.closing = true,
+        }
+    }
+
+    /// Blocks until there is reason to commit, then takes all else that is waiting.
+    fn gather(&mut self, queue: &Receiver<Message>) {
+        while self.changes == 0 && !self.closing {
+            let received = match self.due {
+                Some(due) if due <= Instant::now() => break,
+                Some(due) => queue.recv_deadline(due),
+                None => queue.recv().map_err(|_| RecvTimeoutError::Disconnected),
+            };
+            match received {
+                Ok(message) => self.add(message),
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => self.closing = true,
+            }
+        }
+        queue.try_iter().take(MAX_BATCH).for_each(|message| self.add(message));
+    }
+
+    /// redb cannot undo part of a transaction. So when a change fails after writing, the
+    /// transaction is dropped and the batch runs again without it.
+    fn commit(&mut self, file: &StoreFile) -> Result<Option<Seq>, StoreError> {
+        loop {
+            let (mut spoiled, mut head) = (None, None);
+            file.transact(|tx| {
+                spoiled = self.apply(tx)?;
+                head = tx.head.map(|head| head.seq);
+                Ok(spoiled.is_none() && tx.changes > 0)
+            })?;
+            match spoiled.map(|at| self.work.remove(at)) {
+                Some(Work::Change(failed)) => failed.finish(Ok(())),
+                _ => return Ok(head),
+            }
+        }
+    }
+
+    /// Returns the place of the first change that failed after writing.
+    fn apply(&mut self, tx: &mut Tx) -> Result<Option<usize>, StoreError> {
+        for (at, work) in self.work.iter_mut().enumerate() {
+            match work {
+                Work::Change(change) => {
+                    let before = tx.changes;
+                    tx.now = Time::now();
+                    if !change.apply(tx) && tx.changes != before {
+                        return Ok(Some(at));
+                    }
+                }
+                Work::Observation(observation) => {
+                    tx.now = observation.time;
+                    tx.append(observation.event.clone())?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Answers every caller. After a failed commit, observations stay for another try.
+    fn finish(&mut self, committed: &Result<(), StoreError>) {
+        for work in std::mem::take(&mut self.work) {
+            match work {
+                Work::Change(change) => change.finish(committed.clone()),
+                Work::Observation(_) if committed.is_ok() => {}
+                held if self.work.len() < MAX_HELD_OBSERVATIONS => self.work.push(held),
+                Work::Observation(_) => {}
+            }
+        }
+        self.changes = 0;
+        self.due = (!self.work.is_empty()).then(|| Instant::now() + RETRY_DELAY);
+    }
+}
+
+pub(super) fn run(file: &StoreFile, queue: &Receiver<Message>, head: &watch::Sender<Seq>) {
+    let mut batch = Batch::default();
+    while !batch.closing {
+        batch.gather(queue);
+        let committed = batch.commit(file);
+        match &committed {
+            Ok(Some(seq)) => drop(head.send_replace(*seq)),
+            Ok(None) => {}
+            Err(error) => tracing::error!("a commit failed: {error}"),
+        }
+        batch.finish(&committed.map(drop));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Project, ProjectId, Scope, Store, TenantId};
+
+    #[tokio::test]
+    async fn a_change_that_fails_halfway_leaves_nothing_and_spares_its_batch() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("state.redb")).unwrap();
+        // Holds the writer, so that the three changes below share a batch.
+        let (open_gate, gate) = crossbeam_channel::bounded::<()>(0);
+        let held = store.write(move |_| Ok::<_, StoreError>(gate.recv().is_ok()));
+        let changes = ["first", "fails", "last"].map(|name| {
+            let scope = Scope { tenant: TenantId::LOCAL, project: ProjectId::generate() };
+            store.write(move |tx| {
+                tx.put_project(scope, &Project { name: name.into(), ..Project::default() })?;
+                if name == "fails" { Err(StoreError::Closed) } else { Ok(()) }
+            })
+        });
+        drop(open_gate);
+        held.await.unwrap();
+
+        let mut succeeded = Vec::new();
+        for change in changes {
+            succeeded.push(change.await.is_ok());
+        }
+        assert_eq!(succeeded, [true, false, true]);
+        let projects = store.read(|view| view.projects(TenantId::LOCAL)).unwrap();
+        let names: Vec<_> = projects.iter().map(|(_, project)| project.name.as_str()).collect();
+        assert_eq!(names, ["first", "last"]);
+    }
+}
