@@ -87,6 +87,12 @@ pub fn refuse_further_input(socket: &AsyncSocket) {
     let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Read);
 }
 
+/// Whether this error from reading a socket proves that the peer closed it with some of our data
+/// unread. Linux reports just that case as a reset.
+pub fn left_data_unread(error: &io::Error) -> bool {
+    cfg!(target_os = "linux") && error.kind() == io::ErrorKind::ConnectionReset
+}
+
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -269,6 +275,13 @@ impl Moment {
             self.unix_ms - earlier.unix_ms
         };
         Duration::from_millis(ms.max(0).unsigned_abs())
+    }
+
+    /// How far the calendar has run ahead of waking time, by sleep or by being set. Less than a
+    /// second is only the two clocks being read apart.
+    pub fn asleep_ms_since(&self, earlier: &Self) -> i64 {
+        let ms = self.unix_ms - earlier.unix_ms - self.awake_since(earlier).as_millis() as i64;
+        if ms.abs() < 1000 { 0 } else { ms }
     }
 
     #[cfg(test)]

@@ -11,24 +11,26 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
 use super::context::Context;
 use super::link;
 use crate::config::Home;
-use crate::platform::Socket;
+use crate::platform::{self, Socket};
 use crate::rpc::{self, Frame, Line, LineReader, Raw};
 use crate::server::greeting::{Greeting, Role};
 
 /// How often one request is sent before the relay gives up on it.
 const MAX_SENDS: u8 = 5;
-const UNKNOWN_OUTCOME: &str = "the evokore server ended during this call, so its outcome is unknown. \
-    The next call starts a new server; check whether this one took effect before you repeat it";
+const UNKNOWN_OUTCOME: &str = "the evokore server ended during this call, so its outcome is \
+    unknown. The next call starts a new server; check whether this one took effect before you \
+    repeat it";
 
 struct Relay {
     home: Home,
     state: Mutex<State>,
     /// The host's `initialize`, once a server has accepted it.
-    handshake: Mutex<Option<Request>>,
+    handshake: Mutex<Option<Arc<[u8]>>>,
 }
 
 struct State {
@@ -39,41 +41,49 @@ struct State {
 
 struct Uplink {
     socket: Socket,
-    unanswered: Unanswered,
+    sent: Arc<Mutex<Sent>>,
 }
 
-/// Requests by id; `None` once the server has closed the connection.
-type Unanswered = Arc<Mutex<Option<HashMap<String, Request>>>>;
+/// What has been sent on one connection.
+#[derive(Default)]
+struct Sent {
+    unanswered: HashMap<String, Request>,
+    /// The id of the last frame, if that was a request.
+    last: Option<String>,
+    closed: bool,
+}
 
 #[derive(Clone)]
 struct Request {
     id: Raw,
-    /// Kept for a request that changes nothing, and so can be sent again.
-    line: Option<Vec<u8>>,
-    opens_session: bool,
+    line: Arc<[u8]>,
+    method: Method,
     sends: u8,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Initialize,
+    /// The only kind that may change something, and so is never sent twice.
+    CallTool,
+    Other,
 }
 
 /// Held by every thread that may still have a reply to pass on.
 type Busy = Sender<()>;
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
-    let state =
-        State { greeting: context.greeting(Role::Relay)?, uplink: None, host_has_left: false };
-    let relay = Arc::new(Relay {
-        home: context.home.clone(),
-        state: Mutex::new(state),
-        handshake: Mutex::new(None),
-    });
+    let greeting = context.greeting(Role::Relay)?;
+    let state = Mutex::new(State { greeting, uplink: None, host_has_left: false });
+    let relay = Arc::new(Relay { home: context.home.clone(), state, handshake: Mutex::new(None) });
     let (busy, all_done) = crossbeam_channel::bounded(0);
     relay.uplink(&mut relay.state.lock(), &busy)?;
 
     let mut lines = LineReader::new(BufReader::with_capacity(rpc::READ_BYTES, io::stdin().lock()));
     while let Some(line) = lines.blocking_next()? {
-        match (line.frame(), &line) {
-            (Ok(frame), Line::Whole(bytes)) => relay.pass_on(&frame, bytes, &busy),
-            (Err(malformed), _) => to_host(malformed.reply().as_bytes()),
-            (Ok(_), Line::TooLong(_)) => {}
+        match line.frame() {
+            Ok(frame) => relay.pass_on(&frame, line.as_sent(), &busy),
+            Err(malformed) => to_host(malformed.reply().as_bytes()),
         }
     }
     let mut state = relay.state.lock();
@@ -104,31 +114,53 @@ impl State {
     }
 }
 
+impl Sent {
+    /// Returns false if the connection has closed.
+    fn add(&mut self, key: &str, request: &Request) -> bool {
+        if !self.closed {
+            self.unanswered.insert(key.into(), request.clone());
+            self.last = Some(key.into());
+        }
+        !self.closed
+    }
+
+    /// The requests that are safe to send again, and those whose outcome is unknown.
+    fn close(&mut self, last_was_unread: bool) -> (Vec<Request>, Vec<Request>) {
+        self.closed = true;
+        let unread = self.last.take().filter(|_| last_was_unread);
+        let unread = unread.and_then(|key| self.unanswered.remove(&key));
+        let all = std::mem::take(&mut self.unanswered).into_values();
+        let (lost, mut safe): (_, Vec<_>) =
+            all.partition(|request| request.method == Method::CallTool);
+        safe.extend(unread);
+        safe.sort_by_key(|request| request.method != Method::Initialize);
+        (safe, lost)
+    }
+}
+
 impl Relay {
     fn pass_on(self: &Arc<Self>, frame: &Frame, line: &[u8], busy: &Busy) {
         let mut state = self.state.lock();
         if let Some((id, method)) = frame.id.zip(frame.method.as_deref()) {
-            let line_to_keep = (method != "tools/call").then(|| line.to_vec());
-            let request = Request {
-                id: id.to_owned(),
-                line: line_to_keep,
-                opens_session: method == "initialize",
-                sends: 0,
+            let method = match method {
+                "initialize" => Method::Initialize,
+                "tools/call" => Method::CallTool,
+                _ => Method::Other,
             };
-            return self.send(&mut state, request, line, busy);
+            let request = Request { id: id.to_owned(), line: line.into(), method, sends: 0 };
+            return self.send(&mut state, request, busy);
         }
         // A notification or a response means nothing to a server other than the present one.
         if let Some(uplink) = &mut state.uplink {
-            if let Some((id, unanswered)) =
-                frame.cancelled_id().zip(uplink.unanswered.lock().as_mut())
-            {
-                unanswered.remove(&id);
-            }
+            let mut sent = uplink.sent.lock();
+            sent.last = None;
+            frame.cancelled_id().and_then(|id| sent.unanswered.remove(&id));
+            drop(sent);
             let _ = uplink.socket.write_all(line);
         }
     }
 
-    fn send(self: &Arc<Self>, state: &mut State, mut request: Request, line: &[u8], busy: &Busy) {
+    fn send(self: &Arc<Self>, state: &mut State, mut request: Request, busy: &Busy) {
         let key = rpc::id_key(&request.id);
         while request.sends < MAX_SENDS {
             request.sends += 1;
@@ -136,21 +168,13 @@ impl Relay {
                 Ok(uplink) => uplink,
                 Err(error) => return fail(&request, format!("{error:#}")),
             };
-            let registered = uplink
-                .unanswered
-                .lock()
-                .as_mut()
-                .map(|all| all.insert(key.clone(), request.clone()));
-            if registered.is_some() && uplink.socket.write_all(line).is_ok() {
+            let is_open = uplink.sent.lock().add(&key, &request);
+            if is_open && uplink.socket.write_all(&request.line).is_ok() {
                 return;
             }
-            // The server did not get it whole, so it is safe to send again, unless the reading
-            // thread has dealt with it already.
-            let taken_back = uplink.unanswered.lock().as_mut().and_then(|all| all.remove(&key));
+            // The server did not get it whole, so it is safe to send again.
+            uplink.sent.lock().unanswered.remove(&key);
             state.uplink = None;
-            if registered.is_some() && taken_back.is_none() {
-                return;
-            }
         }
         fail(&request, "the evokore server keeps ending; see server.log in its home".into());
     }
@@ -164,71 +188,70 @@ impl Relay {
         if let Some(uplink) = state.uplink.take() {
             return Ok(state.uplink.insert(uplink));
         }
-        let rpc::Client { input, output: mut socket, .. } =
-            link::connect_or_start(&self.home, &state.greeting)?.client;
+        let link = link::connect_or_start(&self.home, &state.greeting)?;
+        let rpc::Client { input, output: mut socket, .. } = link.client;
         state.greeting.resumed = true;
         let handshake = self.handshake.lock().clone();
-        if let Some(line) = handshake.as_ref().and_then(|handshake| handshake.line.as_ref()) {
+        if let Some(initialize) = &handshake {
             let initialized =
                 rpc::notification("notifications/initialized", &rpc::raw(&serde_json::json!({})));
             // If this fails, so does the request that follows.
-            let _ = socket.write_all(&[line, initialized.as_bytes()].concat());
+            let _ = socket.write_all(&[initialize, initialized.as_bytes()].concat());
         }
-        let unanswered = Arc::new(Mutex::new(Some(HashMap::new())));
-        let (relay, awaited, busy) = (Arc::clone(self), Arc::clone(&unanswered), busy.clone());
-        std::thread::Builder::new()
-            .spawn(move || relay.pass_back(input, &awaited, handshake.is_some(), &busy))?;
-        Ok(state.uplink.insert(Uplink { socket, unanswered }))
+        let uplink = Uplink { socket, sent: Arc::default() };
+        let (relay, sent, busy) = (Arc::clone(self), Arc::clone(&uplink.sent), busy.clone());
+        std::thread::Builder::new().spawn(move || {
+            let ended = relay.pass_back(input, &sent, handshake.is_some());
+            relay.recover(
+                &sent,
+                ended.is_err_and(|error| platform::left_data_unread(&error)),
+                &busy,
+            );
+        })?;
+        Ok(state.uplink.insert(uplink))
     }
 
     /// Passes the server's frames to the host, until the server closes the connection.
     fn pass_back(
-        self: Arc<Self>,
+        &self,
         mut input: LineReader<BufReader<Socket>>,
-        unanswered: &Unanswered,
+        sent: &Mutex<Sent>,
         mut replaying: bool,
-        busy: &Busy,
-    ) {
-        while let Ok(Some(line)) = input.blocking_next() {
-            let answered = |id: &serde_json::value::RawValue| {
-                unanswered.lock().as_mut()?.remove(&rpc::id_key(id))
-            };
-            match (line.frame(), &line) {
-                (Ok(frame), _) if rpc::print_notice(&frame) => {}
+    ) -> io::Result<()> {
+        let answered = |id: &RawValue| sent.lock().unanswered.remove(&rpc::id_key(id));
+        while let Some(line) = input.blocking_next()? {
+            match line.frame() {
+                Ok(frame) if rpc::print_notice(&frame) => {}
                 // The host has had its reply to `initialize`, from an earlier server.
-                (Ok(Frame { method: None, .. }), _) if std::mem::take(&mut replaying) => {}
-                (Ok(frame), Line::Whole(bytes)) => {
+                Ok(Frame { method: None, .. }) if std::mem::take(&mut replaying) => {}
+                Ok(frame) => {
                     let request = frame.id.filter(|_| frame.method.is_none()).and_then(answered);
-                    if request
-                        .as_ref()
-                        .is_some_and(|request| request.opens_session && frame.result.is_some())
-                    {
-                        *self.handshake.lock() = request;
+                    let accepted = request.filter(|_| frame.result.is_some());
+                    if let Some(Request { method: Method::Initialize, line, .. }) = accepted {
+                        *self.handshake.lock() = Some(line);
                     }
-                    to_host(bytes);
+                    to_host(line.as_sent());
                 }
-                (Err(malformed), Line::TooLong(_)) => {
-                    let request = malformed.id.as_deref().and_then(answered);
+                Err(rpc::Malformed { id, error }) if matches!(line, Line::TooLong(_)) => {
+                    let request = id.as_deref().and_then(answered);
                     request.inspect(|request| {
-                        fail(
-                            request,
-                            format!("the reply is too large: {}", malformed.error.message),
-                        )
+                        fail(request, format!("the reply is too large: {}", error.message))
                     });
                 }
                 // Half a frame, from a server that was killed.
-                _ => {}
+                Err(_) => {}
             }
         }
-        let unanswered = unanswered.lock().take().unwrap_or_default();
-        let (repeatable, lost): (Vec<_>, Vec<_>) =
-            unanswered.into_values().partition(|request| request.line.is_some());
-        lost.iter().for_each(|request| fail(request, UNKNOWN_OUTCOME.into()));
+        Ok(())
+    }
+
+    /// Deals with the requests that a closed connection left unanswered.
+    fn recover(self: &Arc<Self>, sent: &Mutex<Sent>, last_was_unread: bool, busy: &Busy) {
+        // With this held no write is in progress, so a request that failed to go has been taken back.
         let mut state = self.state.lock();
-        for request in repeatable {
-            let line = request.line.clone().unwrap_or_default();
-            self.send(&mut state, request, &line, busy);
-        }
+        let (safe, lost) = sent.lock().close(last_was_unread);
+        lost.iter().for_each(|request| fail(request, UNKNOWN_OUTCOME.into()));
+        safe.into_iter().for_each(|request| self.send(&mut state, request, busy));
         state.close_if_host_has_left();
     }
 }

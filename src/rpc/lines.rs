@@ -18,6 +18,11 @@ pub enum Line {
 }
 
 impl Line {
+    /// All its bytes, line break included; none if it was too long to keep.
+    pub fn as_sent(&self) -> &[u8] {
+        if let Self::Whole(line) = self { line } else { &[] }
+    }
+
     /// The line without space around it, unless it was too long to keep.
     pub fn bytes(&self) -> Option<&[u8]> {
         let Self::Whole(line) = self else { return None };

@@ -31,6 +31,8 @@ pub(super) struct Session {
     process: Option<Process>,
     caller: OnceLock<Arc<Caller>>,
     root: watch::Sender<Root>,
+    /// Taken in turn, so that calls sent back to back reach the writer in that order.
+    placing: tokio::sync::Mutex<()>,
     /// Who made its first call, and where.
     started_as: OnceLock<Actor>,
     activity_noted: Mutex<Option<Instant>>,
@@ -66,6 +68,7 @@ impl Session {
             process,
             caller: OnceLock::new(),
             root: watch::Sender::new(Root::Known(None)),
+            placing: tokio::sync::Mutex::new(()),
             started_as: OnceLock::new(),
             activity_noted: Mutex::new(None),
         }
@@ -132,6 +135,7 @@ impl Session {
         must_store: bool,
     ) -> Result<Arc<Place>, ToolError> {
         let Greeting { project_dir, host_dir, dir, user_home, .. } = &self.greeting;
+        let _turn = self.placing.lock().await;
         let mut root = self.root.subscribe();
         let known = root.wait_for(|root| matches!(root, Root::Known(_)));
         let root = match tokio::time::timeout(ROOTS_PATIENCE, known).await {

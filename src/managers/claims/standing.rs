@@ -119,9 +119,9 @@ fn expiry(life: Life, renewed: &Moment, active: Option<&Moment>, now: &Moment) -
     match life {
         Life::Fixed(ms) => Time(renewed.unix_ms).after_ms(ms),
         Life::WhileActive => {
-            let idle = active.map_or(Duration::MAX, |active| now.awake_since(active));
-            let idle = idle.min(now.awake_since(renewed));
-            Time(now.unix_ms - idle.as_millis() as i64).after_ms(IDLE_LIMIT.as_millis() as u64)
+            let idle = |since: &&Moment| now.awake_since(since);
+            let last = active.into_iter().chain([renewed]).min_by_key(idle).unwrap_or(renewed);
+            Time(last.unix_ms + now.asleep_ms_since(last)).after_ms(IDLE_LIMIT.as_millis() as u64)
         }
     }
 }

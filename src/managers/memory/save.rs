@@ -35,8 +35,8 @@ pub(super) fn save(tx: &mut Tx, draft: &Note, event: &NewEvent) -> Result<Saved,
         return repeat(tx, old, draft, event);
     }
     (note.id, note.created_at) = (old.id, old.created_at);
-    // Versions are ordered by this time, so it must not go back with the clock.
-    note.updated_at = note.updated_at.max(old.updated_at);
+    // Versions are ordered by this time, so it must grow whatever the clock does.
+    note.updated_at = note.updated_at.max(old.updated_at.after_ms(1));
     tx.delete_note(&old)?;
     if old.content != note.content {
         old.replaced_at = Some(note.updated_at);

@@ -132,8 +132,8 @@ fn merge(tx: &mut Tx, note: &Note, dated: bool, event: &NewEvent) -> Result<Outc
     if twins.iter().any(same) || (!dated && current.as_ref().is_some_and(same)) {
         return Ok(Outcome::AlreadyThere);
     }
-    let newer =
-        current.filter(|current| note.key.is_some() && current.updated_at > note.updated_at);
+    let newer = current
+        .filter(|current| dated && note.key.is_some() && current.updated_at >= note.updated_at);
     note.replaced_at = note.replaced_at.or(newer.map(|current| current.updated_at));
     if note.replaced_at.is_some() {
         return insert(tx, note, Vec::new(), event).map(|_| Outcome::Imported);

@@ -1,0 +1,53 @@
+//! Times evokore beside its peers and its floors, in one run.
+//!
+//! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes.
+
+mod corpus;
+mod floor;
+mod fts5;
+#[allow(dead_code, reason = "the tests use the rest of it")]
+#[path = "../../tests/suite/harness/mod.rs"]
+mod harness;
+mod measure;
+mod ours;
+mod server_memory;
+
+use self::measure::Figures;
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, rest @ ..] = args.as_slice()
+        && flag == fts5::WRITER_FLAG
+    {
+        return fts5::writer_process(rest);
+    }
+    let sizes: Vec<usize> = args.iter().filter_map(|arg| arg.parse().ok()).collect();
+    for size in if sizes.is_empty() { vec![1000, 100_000] } else { sizes } {
+        let ours = ours::measure(size);
+        let peers = [
+            ("FTS5", fts5::measure(size)),
+            ("server-memory", server_memory::measure(size)),
+            ("floor", floor::measure(size)),
+        ];
+        report(size, &ours, &peers);
+    }
+}
+
+fn report(size: usize, ours: &Figures, peers: &[(&str, Figures)]) {
+    let names: Vec<_> = peers.iter().map(|(name, _)| *name).collect();
+    println!(
+        "\n### {size} entries\n\n| | evokore | {} |\n|---|---|{}",
+        names.join(" | "),
+        "---|".repeat(names.len())
+    );
+    for (&row, &our_figure) in ours {
+        let cell = |(_, figures): &(_, Figures)| match figures.get(&row) {
+            Some(&figure) => {
+                format!("{} ({:.2}×)", row.show(figure), row.advantage(our_figure, figure))
+            }
+            None => String::new(),
+        };
+        let cells: Vec<_> = peers.iter().map(cell).collect();
+        println!("| {} | {} | {} |", row.label(), row.show(our_figure), cells.join(" | "));
+    }
+}
