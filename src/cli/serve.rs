@@ -16,7 +16,7 @@ use crate::server::{self, Options, ServeError};
 /// Starting again takes milliseconds, so an unused server need not stay long.
 const IDLE_EXIT: Duration = Duration::from_secs(120);
 /// Searches run on these threads, each of which keeps some memory.
-const MAX_READING_THREADS: usize = 8;
+const MAX_READING_THREADS: usize = 4;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

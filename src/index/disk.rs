@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use tantivy::columnar::Column;
 use tantivy::directory::{Directory, META_LOCK};
-use tantivy::indexer::IndexWriterOptions;
+use tantivy::indexer::{IndexWriterOptions, LogMergePolicy};
 use tantivy::schema::{
     self, FAST, INDEXED, IndexRecordOption, Schema, TextFieldIndexing, TextOptions,
 };
@@ -16,7 +16,7 @@ use tantivy::{
 };
 
 use super::document::Field;
-use super::rank::{Part, Visit};
+use super::part::{Part, Postings};
 use super::tail::Tail;
 use crate::store::{Cursor, Seq, Time};
 
@@ -90,9 +90,7 @@ impl Disk {
     }
 
     pub fn commit(&mut self, tail: &Tail) -> tantivy::Result<()> {
-        let options = || IndexWriterOptions::builder().num_merge_threads(1).build();
-        let writer = self.writer.take();
-        let mut writer = writer.map_or_else(|| self.index.writer_with_options(options()), Ok)?;
+        let mut writer = self.writer.take().map_or_else(|| self.open_writer(), Ok)?;
         let schema = self.index.schema();
         let (seq, time) = (schema.get_field(SEQ)?, schema.get_field(TIME)?);
         for outdated in &tail.outdated {
@@ -113,6 +111,17 @@ impl Disk {
         commit.commit()?;
         (self.writer, self.cursor) = (Some(writer), tail.cursor);
         Ok(())
+    }
+
+    /// Every word of a search is looked up in every segment, so they are merged early.
+    fn open_writer(&self) -> tantivy::Result<IndexWriter> {
+        let options = IndexWriterOptions::builder().num_merge_threads(1).build();
+        let writer = self.index.writer_with_options(options)?;
+        let mut merging = LogMergePolicy::default();
+        merging.set_min_num_segments(3);
+        merging.set_del_docs_ratio_before_merge(0.3);
+        writer.set_merge_policy(Box::new(merging));
+        Ok(writer)
     }
 
     /// Lets merges finish and drops the writer. Returns whether there was one.
@@ -160,28 +169,13 @@ impl Segment {
 }
 
 impl Part for Segment {
-    fn size(&self) -> u32 {
-        self.reader.max_doc()
-    }
-
     fn word_count(&self) -> u64 {
         self.fields[Field::Words as usize].total_num_tokens()
     }
 
-    fn doc_freq(&self, field: Field, term: &str) -> io::Result<u32> {
-        Ok(self.fields[field as usize].terms().get(term)?.map_or(0, |info| info.doc_freq))
-    }
-
-    fn postings(&self, field: Field, term: &str, visit: &mut Visit) -> io::Result<()> {
+    fn find(&self, field: Field, term: &str) -> io::Result<Option<Postings<'_>>> {
         let field = &self.fields[field as usize];
-        let Some(info) = field.terms().get(term)? else { return Ok(()) };
-        let mut blocks =
-            field.read_block_postings_from_terminfo(&info, IndexRecordOption::WithFreqs)?;
-        while !blocks.docs().is_empty() {
-            visit(blocks.docs(), blocks.freqs());
-            blocks.advance();
-        }
-        Ok(())
+        Ok(field.terms().get(term)?.map(|info| Postings::Committed(field, info)))
     }
 
     fn completions(&self, prefix: &str, limit: usize) -> io::Result<Vec<String>> {

@@ -6,16 +6,17 @@ use crate::store::{Note, NoteKind, Scope, Seq, Time};
 
 /// The current notes of one scope, or its history. Every term starts with its shelf's mark, so a
 /// search reads only its own shelves' postings and statistics, however large the others are.
+/// Should two marks collide, the store still gives each scope only its own notes.
 #[derive(Clone, Debug)]
 pub struct Shelf(String);
 
 impl Shelf {
     pub fn current(scope: Scope) -> Self {
-        Self(format!("c{}", short_hash(&scope.to_bytes(), 10)))
+        Self(format!("c{}", short_hash(&scope.to_bytes(), 5)))
     }
 
     pub fn history(scope: Scope) -> Self {
-        Self(format!("h{}", short_hash(&scope.to_bytes(), 10)))
+        Self(format!("h{}", short_hash(&scope.to_bytes(), 5)))
     }
 
     /// The label that every document of the shelf has.
@@ -38,16 +39,20 @@ impl Label {
     }
 
     pub fn tag(tag: &str) -> Self {
-        Self(format!("t{}", short_hash(tag.to_lowercase().as_bytes(), 24)))
+        Self(format!("t{}", short_hash(tag.to_lowercase().as_bytes(), 16)))
     }
 
     pub fn namespace(namespace: &str) -> Self {
-        Self(format!("n{}", short_hash(namespace.as_bytes(), 24)))
+        Self(format!("n{}", short_hash(namespace.as_bytes(), 16)))
     }
 }
 
-fn short_hash(bytes: &[u8], digits: usize) -> String {
-    blake3::hash(bytes).to_hex()[..digits].to_owned()
+/// Six bits to a letter, none of them a space.
+fn short_hash(bytes: &[u8], letters: usize) -> String {
+    blake3::hash(bytes).as_bytes()[..letters]
+        .iter()
+        .map(|byte| char::from(b'0' + byte % 64))
+        .collect()
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use super::disk::Disk;
 use super::tail::Tail;
 use super::{Index, MAX_TAIL_BYTES, State};
+use crate::platform;
 use crate::store::{Cursor, StoreError};
 
 /// How often the log is read while events are arriving.
@@ -125,6 +126,7 @@ fn follow(index: &Index, mut disk: Disk, woken: &Receiver<()>) -> Result<(), Fai
         } else {
             if until_due.is_none() && disk.rest()? {
                 publish(index, &disk)?;
+                platform::release_free_memory();
             }
             until_due
         };

@@ -8,6 +8,7 @@ mod disk;
 mod document;
 mod follower;
 pub mod json;
+mod part;
 mod rank;
 mod tail;
 
@@ -21,7 +22,7 @@ use self::disk::Segment;
 use self::document::Document;
 pub use self::document::{Label, Shelf};
 pub use self::follower::Follower;
-use self::rank::Part;
+use self::part::Part;
 pub use self::rank::{Hit, Query};
 use self::tail::Tail;
 use crate::store::{Cursor, EventKind, Seq, Store, StoreError, View};

@@ -6,31 +6,20 @@
 use std::cell::RefCell;
 use std::io;
 
+use tantivy::fieldnorm::FieldNormReader;
 use tantivy::query::Bm25Weight;
 
 use super::document::{Field, Label, Shelf};
+use super::part::{Part, Postings};
 use crate::store::{Seq, Time};
 
 /// A word that no note has stands for those that start with it, as `auth` for `authentication`.
 const MIN_PREFIX_LETTERS: usize = 4;
 const MAX_COMPLETIONS: usize = 8;
-
-/// A run of documents, numbered from zero.
-pub(super) trait Part {
-    fn size(&self) -> u32;
-    fn word_count(&self) -> u64;
-    fn doc_freq(&self, field: Field, term: &str) -> io::Result<u32>;
-    /// Visits blocks of documents, with how often each has the term.
-    fn postings(&self, field: Field, term: &str, visit: &mut Visit) -> io::Result<()>;
-    fn completions(&self, prefix: &str, limit: usize) -> io::Result<Vec<String>>;
-    /// Each document's length, in tantivy's one-byte scale.
-    fn lengths(&self) -> &[u8];
-    /// `None` for a deleted document.
-    fn seq(&self, doc: u32) -> Option<Seq>;
-    fn time(&self, doc: u32) -> Option<Time>;
-}
-
-pub(super) type Visit<'a> = dyn FnMut(&[u32], &[u32]) + 'a;
+/// A lookalike search reads the rarest words, as many as have this many postings together.
+const LOOKALIKE_POSTINGS: u64 = 1000;
+/// A lookalike has at least this share of the score of a note with all of those words.
+const LOOKALIKE_SHARE: f32 = 0.35;
 
 #[derive(Clone, Debug, Default)]
 pub struct Query {
@@ -41,9 +30,8 @@ pub struct Query {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub before: Option<Seq>,
-    /// Looks only for the rarest words, as many as have this many postings together. It is quick
-    /// and finds notes that share most words, but does not rank the rest.
-    pub postings_budget: Option<u64>,
+    /// Finds only notes that share much of the words, at a fraction of the cost.
+    pub lookalikes: bool,
 }
 
 /// The store has the last word on whether the note still exists.
@@ -57,6 +45,14 @@ pub struct Hit {
 struct Section<'a> {
     part: &'a dyn Part,
     shelf: &'a Shelf,
+    all: Postings<'a>,
+}
+
+/// A word of the query that some note has.
+struct Word<'a> {
+    notes: u64,
+    /// For each section.
+    postings: Vec<Option<Postings<'a>>>,
 }
 
 thread_local! {
@@ -66,33 +62,49 @@ thread_local! {
 
 /// The best `limit` hits, best first.
 pub(super) fn search(parts: &[&dyn Part], query: &Query, limit: usize) -> io::Result<Vec<Hit>> {
-    let (mut sections, mut notes) = (Vec::new(), 0);
+    let mut sections = Vec::new();
     for (&part, shelf) in parts.iter().flat_map(|p| query.shelves.iter().map(move |s| (p, s))) {
-        let size = part.doc_freq(Field::Labels, shelf.mark())?;
-        notes += u64::from(size);
-        sections.extend((size > 0).then_some(Section { part, shelf }));
+        sections.extend(part.find(Field::Labels, shelf.mark())?.map(|all| Section {
+            part,
+            shelf,
+            all,
+        }));
     }
-    let documents: u64 = parts.iter().map(|part| u64::from(part.size())).sum();
-    let words: u64 = parts.iter().map(|part| part.word_count()).sum();
-    let average_length = words.max(1) as f32 / documents.max(1) as f32;
-    let weigh = |(frequency, word)| {
-        (word, Bm25Weight::for_one_term_without_explain(frequency, notes, average_length))
-    };
-    let weighted: Vec<_> = known_words(&sections, query)?.into_iter().map(weigh).collect();
+    let notes = sections.iter().map(|section| section.all.count()).sum();
+    let documents: usize = parts.iter().map(|part| part.lengths().len()).sum();
+    let length: u64 = parts.iter().map(|part| part.word_count()).sum();
+    let average_length = length.max(1) as f32 / documents.max(1) as f32;
+    let words = known_words(&sections, query)?;
+    let weigh =
+        |word: &Word| Bm25Weight::for_one_term_without_explain(word.notes, notes, average_length);
+    let weights: Vec<_> = words.iter().map(weigh).collect();
 
-    let mut best = Best { hits: Vec::new(), limit, floor: 0.0 };
-    let mut scores = SCORES.take();
-    for section in &sections {
-        let matched = match query.words {
-            Some(_) => section.score(&weighted, &mut scores)?,
-            None => section.labelled(section.shelf.mark())?,
-        };
+    let average = FieldNormReader::fieldnorm_to_id(average_length as u32);
+    let full_score = || weights.iter().map(|weight| weight.score(average, 1)).sum::<f32>();
+    let floor = if query.lookalikes { LOOKALIKE_SHARE * full_score() } else { 0.0 };
+    let (mut best, mut scores) = (Best { hits: Vec::new(), limit, floor }, SCORES.take());
+    for (at, section) in sections.iter().enumerate() {
+        let lengths = section.part.lengths();
+        scores.resize(scores.len().max(lengths.len()), 0.0);
+        let mut matched = Vec::new();
+        if query.words.is_none() {
+            section.all.visit(|docs, _| matched.extend_from_slice(docs))?;
+        }
+        for (word, weight) in words.iter().zip(&weights) {
+            let Some(postings) = &word.postings[at] else { continue };
+            postings.visit(|docs, counts| {
+                for (&doc, &count) in docs.iter().zip(counts) {
+                    let score = &mut scores[doc as usize];
+                    matched.extend((*score == 0.0).then_some(doc));
+                    *score += weight.score(lengths[doc as usize], count).max(f32::MIN_POSITIVE);
+                }
+            })?;
+        }
         let labels = section.count_labels(&query.labels)?;
         for doc in matched {
-            let score =
-                query.words.as_ref().map_or(0.0, |_| std::mem::take(&mut scores[doc as usize]));
+            let score = std::mem::take(&mut scores[doc as usize]);
             let labelled =
-                labels.get(doc as usize).is_none_or(|&n| n as usize == query.labels.len());
+                labels.get(doc as usize).is_none_or(|&n| usize::from(n) == query.labels.len());
             if score >= best.floor && labelled {
                 best.extend(section.seq_if_in_range(doc, query).map(|seq| Hit { score, seq }));
             }
@@ -102,32 +114,39 @@ pub(super) fn search(parts: &[&dyn Part], query: &Query, limit: usize) -> io::Re
     Ok(best.finish())
 }
 
-/// The words to look for, each with the number of notes that have it.
-fn known_words(sections: &[Section], query: &Query) -> io::Result<Vec<(u64, String)>> {
-    let frequency = |word: &str| -> io::Result<u64> {
-        let in_section =
-            |s: &Section| s.part.doc_freq(Field::Words, &s.shelf.term(word)).map(u64::from);
-        sections.iter().map(in_section).sum()
+/// Rarest first.
+fn known_words<'a>(sections: &[Section<'a>], query: &Query) -> io::Result<Vec<Word<'a>>> {
+    let mut term = String::new();
+    let mut find = |text: &str| {
+        let in_section = |Section { part, shelf, .. }: &Section<'a>| {
+            term.clear();
+            term.extend([shelf.mark(), text]);
+            part.find(Field::Words, &term)
+        };
+        let postings: Vec<_> = sections.iter().map(in_section).collect::<io::Result<_>>()?;
+        io::Result::Ok(Word {
+            notes: postings.iter().flatten().map(Postings::count).sum(),
+            postings,
+        })
     };
     let mut known = Vec::new();
-    for word in query.words.iter().flatten() {
-        let notes = frequency(word)?;
-        let completes = word.len() >= MIN_PREFIX_LETTERS && word.chars().all(char::is_alphabetic);
-        if notes > 0 {
-            known.push((notes, word.clone()));
-        } else if completes && query.postings_budget.is_none() {
-            for word in completions(sections, word)? {
-                known.push((frequency(&word)?, word));
+    for text in query.words.iter().flatten() {
+        let word = find(text)?;
+        let completes = text.len() >= MIN_PREFIX_LETTERS && text.chars().all(char::is_alphabetic);
+        if word.notes > 0 {
+            known.push(word);
+        } else if completes && !query.lookalikes {
+            for completion in completions(sections, text)? {
+                known.push(find(&completion)?);
             }
         }
     }
-    known.sort_unstable();
-    known.dedup();
-    if let Some(budget) = query.postings_budget {
+    known.sort_by_key(|word| word.notes);
+    if query.lookalikes {
         let mut spent = 0;
-        known.retain(|(notes, _)| {
-            spent += notes;
-            spent <= budget || spent == *notes
+        known.retain(|word| {
+            spent += word.notes;
+            spent <= LOOKALIKE_POSTINGS || spent == word.notes
         });
     }
     Ok(known)
@@ -135,7 +154,7 @@ fn known_words(sections: &[Section], query: &Query) -> io::Result<Vec<(u64, Stri
 
 fn completions(sections: &[Section], start: &str) -> io::Result<Vec<String>> {
     let mut words = Vec::new();
-    for Section { part, shelf } in sections {
+    for Section { part, shelf, .. } in sections {
         let terms = part.completions(&shelf.term(start), MAX_COMPLETIONS)?;
         words.extend(terms.iter().map(|term| term[shelf.mark().len()..].to_owned()));
     }
@@ -146,37 +165,12 @@ fn completions(sections: &[Section], start: &str) -> io::Result<Vec<String>> {
 }
 
 impl Section<'_> {
-    /// Adds to `scores`, and returns the documents that now have one.
-    fn score(&self, words: &[(String, Bm25Weight)], scores: &mut Vec<f32>) -> io::Result<Vec<u32>> {
-        let lengths = self.part.lengths();
-        scores.resize(scores.len().max(lengths.len()), 0.0);
-        let mut matched = Vec::new();
-        for (word, weight) in words {
-            self.part.postings(Field::Words, &self.shelf.term(word), &mut |docs, counts| {
-                for (&doc, &count) in docs.iter().zip(counts) {
-                    let score = &mut scores[doc as usize];
-                    if *score == 0.0 {
-                        matched.push(doc);
-                    }
-                    *score += weight.score(lengths[doc as usize], count).max(f32::MIN_POSITIVE);
-                }
-            })?;
-        }
-        Ok(matched)
-    }
-
-    fn labelled(&self, term: &str) -> io::Result<Vec<u32>> {
-        let mut all = Vec::new();
-        self.part.postings(Field::Labels, term, &mut |docs, _| all.extend_from_slice(docs))?;
-        Ok(all)
-    }
-
     /// How many of the labels each document has; empty if there are none to have.
     fn count_labels(&self, labels: &[Label]) -> io::Result<Vec<u16>> {
-        let mut counts = vec![0; if labels.is_empty() { 0 } else { self.part.size() as usize }];
+        let mut counts = vec![0; if labels.is_empty() { 0 } else { self.part.lengths().len() }];
         for label in labels {
-            for doc in self.labelled(&self.shelf.term(&label.0))? {
-                counts[doc as usize] += 1;
+            if let Some(postings) = self.part.find(Field::Labels, &self.shelf.term(&label.0))? {
+                postings.visit(|docs, _| docs.iter().for_each(|&doc| counts[doc as usize] += 1))?;
             }
         }
         Ok(counts)

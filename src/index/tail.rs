@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use tantivy::fieldnorm::FieldNormReader;
 
 use super::document::{Document, Field};
-use super::rank::{Part, Visit};
+use super::part::{Part, Postings};
 use crate::store::{Cursor, Seq, Time};
 
 #[derive(Default)]
-struct Postings {
+struct List {
     docs: Vec<u32>,
     counts: Vec<u32>,
 }
@@ -27,7 +27,7 @@ pub(super) struct Tail {
     places: FxHashMap<Seq, usize>,
     lengths: Vec<u8>,
     word_count: u64,
-    postings: [FxHashMap<Box<str>, Postings>; 2],
+    postings: [FxHashMap<Box<str>, List>; 2],
 }
 
 impl Tail {
@@ -51,7 +51,7 @@ impl Tail {
     }
 
     pub fn add(&mut self, document: Document) {
-        let doc = self.size();
+        let doc = self.documents.len() as u32;
         for (postings, terms) in self.postings.iter_mut().zip(&document.terms) {
             self.bytes += terms.len();
             for term in terms.split_terminator(' ') {
@@ -69,7 +69,7 @@ impl Tail {
     }
 }
 
-impl Postings {
+impl List {
     fn count(&mut self, doc: u32) {
         match self.counts.last_mut() {
             Some(count) if self.docs.last() == Some(&doc) => *count += 1,
@@ -82,23 +82,13 @@ impl Postings {
 }
 
 impl Part for Tail {
-    fn size(&self) -> u32 {
-        self.documents.len() as u32
-    }
-
     fn word_count(&self) -> u64 {
         self.word_count
     }
 
-    fn doc_freq(&self, field: Field, term: &str) -> io::Result<u32> {
-        Ok(self.postings[field as usize].get(term).map_or(0, |list| list.docs.len() as u32))
-    }
-
-    fn postings(&self, field: Field, term: &str, visit: &mut Visit) -> io::Result<()> {
-        if let Some(list) = self.postings[field as usize].get(term) {
-            visit(&list.docs, &list.counts);
-        }
-        Ok(())
+    fn find(&self, field: Field, term: &str) -> io::Result<Option<Postings<'_>>> {
+        let list = self.postings[field as usize].get(term);
+        Ok(list.map(|List { docs, counts }| Postings::InMemory { docs, counts }))
     }
 
     fn completions(&self, prefix: &str, limit: usize) -> io::Result<Vec<String>> {

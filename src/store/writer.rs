@@ -15,6 +15,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Observations kept for another try while the disk refuses them.
 const MAX_HELD_OBSERVATIONS: usize = 10_000;
 const MAX_BATCH: usize = 512;
+/// Under load a batch is gathered for as long as a commit takes, but no longer than this.
+const MAX_GATHER: Duration = Duration::from_millis(1);
 
 pub(super) enum Message {
     Change(Box<dyn Change>),
@@ -87,6 +89,8 @@ struct Batch {
     /// When waiting observations must be committed even without a change.
     due: Option<Instant>,
     closing: bool,
+    /// How many callers were busy at the last commit, and until when the next waits for them.
+    expected: Option<(usize, Instant)>,
 }
 
 impl Batch {
@@ -116,6 +120,15 @@ impl Batch {
                 Ok(message) => self.add(message),
                 Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => self.closing = true,
+            }
+        }
+        // Callers that have just been answered tend to come back at once. Waiting for them makes
+        // one commit of what would be two that take turns.
+        if let Some((callers, until)) = self.expected.take() {
+            while self.changes < callers.min(MAX_BATCH)
+                && let Ok(message) = queue.recv_deadline(until)
+            {
+                self.add(message);
             }
         }
         queue.try_iter().take(MAX_BATCH).for_each(|message| self.add(message));
@@ -177,7 +190,10 @@ pub(super) fn run(file: &StoreFile, queue: &Receiver<Message>, head: &watch::Sen
     let mut batch = Batch::default();
     while !batch.closing {
         batch.gather(queue);
+        let started = Instant::now();
         let committed = batch.commit(file);
+        let patience = started.elapsed().min(MAX_GATHER);
+        batch.expected = Some((batch.changes + queue.len(), Instant::now() + patience));
         match &committed {
             Ok(Some(seq)) => drop(head.send_replace(*seq)),
             Ok(None) => {}

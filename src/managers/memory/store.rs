@@ -26,8 +26,7 @@ const NEAR_REPEAT: f32 = 0.7;
 const MAX_SIMILAR: usize = 3;
 /// Near repeats are looked for by a few words of the note's start, to keep a store quick.
 const SIMILAR_TEXT_BYTES: usize = 2048;
-const SIMILAR_WORDS: usize = 10;
-const SIMILAR_POSTINGS: u64 = 1500;
+const SIMILAR_WORDS: usize = 8;
 const SIMILAR_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
@@ -228,7 +227,7 @@ fn near_repeats(
     let query = Query {
         shelves: scopes.iter().copied().map(Shelf::current).collect(),
         words: Some(words),
-        postings_budget: Some(SIMILAR_POSTINGS),
+        lookalikes: true,
         ..Query::default()
     };
     services.index.catch_up(SIMILAR_PATIENCE)?;
