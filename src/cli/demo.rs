@@ -8,7 +8,7 @@ use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 
 use super::context::Context;
-use super::output::Output;
+use super::output::{Output, warn};
 use crate::config::is_base_variable;
 use crate::platform;
 use crate::rpc::{self, Client};
@@ -94,7 +94,7 @@ impl Demo {
         let mut process = self.evokore().stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (output, input) =
             process.stdout.take().zip(process.stdin.take()).context("both were piped")?;
-        let mut client = Client::new(output, input);
+        let mut client = Client::new(output, input, warn);
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": name, "version": "1"}});
         client.call::<Value>("initialize", &hello)?;
         client.output.write_all(

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Misuse;
+use super::output::warn;
 use crate::config::{Home, is_base_variable};
 use crate::managers::tool::Tool;
 use crate::platform::{self, Socket};
@@ -46,7 +47,7 @@ pub fn connect(
     if platform::send_file(&socket, &proof).is_err() {
         return Ok(None);
     }
-    let mut client = Client::new(socket.try_clone()?, socket);
+    let mut client = Client::new(socket.try_clone()?, socket, warn);
     match client.call(HELLO, greeting) {
         Ok(server) => Ok(Some(Link { client, server })),
         Err(CallError::Io(error)) if matches!(error.kind(), TimedOut | WouldBlock) => {

@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 
 use super::context::Context;
 use super::link;
+use super::output::warn;
 use crate::config::Home;
 use crate::platform::{self, Socket};
 use crate::rpc::{self, Frame, Line, LineReader, Raw};
@@ -221,7 +222,7 @@ impl Relay {
         let answered = |id: &RawValue| sent.lock().unanswered.remove(&rpc::id_key(id));
         while let Some(line) = input.blocking_next()? {
             match line.frame() {
-                Ok(frame) if rpc::print_notice(&frame) => {}
+                Ok(frame) if let Some(text) = frame.notice() => warn(&text),
                 // The host has had its reply to `initialize`, from an earlier server.
                 Ok(Frame { method: None, .. }) if std::mem::take(&mut replaying) => {}
                 Ok(frame) => {

@@ -78,7 +78,7 @@ impl Disk {
 
     /// Replaces any index in `folder`.
     pub fn create(folder: &Path) -> tantivy::Result<Self> {
-        fs::create_dir_all(folder)?;
+        crate::platform::create_private_dir(folder)?;
         for file in fs::read_dir(folder)? {
             let file = file?;
             if is_index_file(&file.file_name().to_string_lossy()) {

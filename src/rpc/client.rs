@@ -23,14 +23,16 @@ pub struct Client<R, W> {
     pub input: LineReader<BufReader<R>>,
     pub output: W,
     last_id: u64,
+    on_notice: fn(&str),
 }
 
 impl<R: Read, W: Write> Client<R, W> {
-    pub fn new(input: R, output: W) -> Self {
+    pub fn new(input: R, output: W, on_notice: fn(&str)) -> Self {
         Self {
             input: LineReader::new(BufReader::with_capacity(super::READ_BYTES, input)),
             output,
             last_id: 0,
+            on_notice,
         }
     }
 
@@ -51,7 +53,7 @@ impl<R: Read, W: Write> Client<R, W> {
                 Frame { error: Some(error), .. } => {
                     return Err(CallError::Refused(serde_json::from_str(error.get())?));
                 }
-                notice => super::print_notice(&notice),
+                other => other.notice().inspect(|text| (self.on_notice)(text)),
             };
         }
     }

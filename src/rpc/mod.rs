@@ -5,7 +5,6 @@ mod lines;
 mod outbox;
 
 use std::borrow::Cow;
-use std::io::Write;
 
 pub use rmcp::ErrorData as Error;
 use rmcp::model::ErrorCode;
@@ -95,6 +94,12 @@ impl<'a> Frame<'a> {
             .map_err(|error| Error::invalid_params(format!("invalid params: {error}"), None))
     }
 
+    /// The text of a [`NOTICE`].
+    pub fn notice(&self) -> Option<String> {
+        self.method.as_ref().filter(|method| *method == NOTICE)?;
+        self.params::<[String; 1]>().ok().map(|[text]| text)
+    }
+
     /// The request that this frame cancels.
     pub fn cancelled_id(&self) -> Option<String> {
         #[derive(Deserialize)]
@@ -115,15 +120,6 @@ pub const READ_BYTES: usize = 64 << 10;
 
 pub fn notice(text: &str) -> String {
     notification(NOTICE, &raw(&[text]))
-}
-
-/// Prints the frame if it is a [`NOTICE`], and says whether it was.
-pub fn print_notice(frame: &Frame) -> bool {
-    let is_notice = frame.method.as_deref() == Some(NOTICE);
-    if is_notice && let Ok([text]) = frame.params::<[String; 1]>() {
-        let _ = writeln!(std::io::stderr(), "evokore: {}", crate::policy::redact::printable(&text));
-    }
-    is_notice
 }
 
 pub fn raw(value: &(impl Serialize + ?Sized)) -> Raw {

@@ -171,13 +171,13 @@ impl Batch {
         Ok(None)
     }
 
-    /// Answers every caller. After a failed commit, observations stay for another try.
+    /// Answers every caller. When the disk is at fault, observations stay for another try.
     fn finish(&mut self, committed: &Result<(), StoreError>) {
+        let may_pass = matches!(committed, Err(StoreError::Full(_) | StoreError::Io(_)));
         for work in std::mem::take(&mut self.work) {
             match work {
                 Work::Change(change) => change.finish(committed.clone()),
-                Work::Observation(_) if committed.is_ok() => {}
-                held if self.work.len() < MAX_HELD_OBSERVATIONS => self.work.push(held),
+                held if may_pass && self.work.len() < MAX_HELD_OBSERVATIONS => self.work.push(held),
                 Work::Observation(_) => {}
             }
         }
