@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -169,8 +169,36 @@ pub fn is_in_foreground() -> bool {
     foreground == Some(rustix::process::getpgrp())
 }
 
-pub fn start_own_group(command: &mut Command) {
-    command.process_group(0);
+/// A process group that cannot outlive this process. Its leader is a shell that waits for its stdin
+/// to close, as it does even after `kill -9`, and then kills the group.
+pub struct Group(tokio::process::Child);
+
+impl Group {
+    pub fn start() -> io::Result<Self> {
+        let mut leader = tokio::process::Command::new("/bin/sh");
+        leader
+            .args(["-c", "trap '' TERM; read -r _; kill -TERM 0; /bin/sleep 1; kill -KILL 0"])
+            .env_clear();
+        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        leader.process_group(0).spawn().map(Self)
+    }
+
+    pub fn admit(&self, command: &mut Command) {
+        command.process_group(self.0.id().unwrap_or_default().cast_signed());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = self
+            .0
+            .id()
+            .and_then(pid)
+            .map(|leader| rustix::process::kill_process_group(leader, signal));
+    }
+
+    pub async fn end(mut self) {
+        self.signal(Signal::KILL);
+        let _ = self.0.wait().await;
+    }
 }
 
 fn pid(number: u32) -> Option<Pid> {
@@ -180,10 +208,6 @@ fn pid(number: u32) -> Option<Pid> {
 /// A process that has gone already is no error.
 pub fn signal_process(number: u32, signal: Signal) {
     let _ = pid(number).map(|pid| rustix::process::kill_process(pid, signal));
-}
-
-pub fn signal_group(leader: u32, signal: Signal) {
-    let _ = pid(leader).map(|pid| rustix::process::kill_process_group(pid, signal));
 }
 
 /// The status as a shell reports it.

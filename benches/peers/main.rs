@@ -1,10 +1,12 @@
 //! Times evokore beside its peers and its floors, in one run.
 //!
-//! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes.
+//! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes,
+//! and `cargo bench -- gateway` only the gateway.
 
 mod corpus;
 mod floor;
 mod fts5;
+mod gateway;
 #[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/suite/harness/mod.rs"]
 mod harness;
@@ -20,6 +22,14 @@ fn main() {
         && flag == fts5::WRITER_FLAG
     {
         return fts5::writer_process(rest);
+    }
+    let has = |word| args.iter().any(|arg| arg == word);
+    if has(gateway::CHILD_FLAG) {
+        return gateway::echo_child();
+    }
+    gateway::report();
+    if has("gateway") {
+        return;
     }
     let sizes: Vec<usize> = args.iter().filter_map(|arg| arg.parse().ok()).collect();
     for size in if sizes.is_empty() { vec![1000, 100_000] } else { sizes } {

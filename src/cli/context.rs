@@ -59,6 +59,10 @@ impl Context {
         Output::new(self.json)
     }
 
+    pub fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| self.home.config())
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         self.env.get(name).filter(|value| !value.is_empty()).cloned()
     }

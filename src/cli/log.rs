@@ -98,7 +98,12 @@ fn describe(event: &Event) -> String {
     let session = SessionId(event.session.clone());
     let heading = format!("{:>6}  {}  {}", event.seq, local_text(&event.time), session.short());
     let mut words = vec![heading, event.agent.clone(), event.kind.into()];
-    words.extend(event.tool.clone().filter(|_| event.kind.starts_with("call")));
+    words.extend(
+        event
+            .tool
+            .clone()
+            .filter(|_| !event.kind.starts_with("claim") && !event.kind.starts_with("memory")),
+    );
     words.extend(event.paths.iter().cloned());
     let body: Value = serde_json::from_str(event.body.get()).unwrap_or_default();
     let details = body

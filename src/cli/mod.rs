@@ -1,5 +1,6 @@
 //! The command line: a file for each command. Only this module reads the environment or prints.
 
+mod approvals;
 mod call;
 mod claim;
 mod claim_run;
@@ -12,6 +13,7 @@ mod memory;
 mod output;
 mod relay;
 mod serve;
+mod servers;
 mod status;
 mod stop;
 mod verify;
@@ -24,6 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::context::Context;
 use crate::managers::tool::ToolError;
+use crate::store::Verdict;
 
 /// A state server for coding agents: memory across runs, claims on files, a gateway to other MCP
 /// servers, and a record of it all.
@@ -68,6 +71,32 @@ enum Command {
     Log(log::Args),
     /// Check the store's pages and the log's hash chain. It needs no server
     Verify,
+    /// Configure the MCP servers behind evokore
+    #[command(subcommand)]
+    Servers(servers::Command),
+    /// Show the calls that wait for approval, with their arguments
+    Approvals {
+        /// Also those that are approved or denied
+        #[arg(long)]
+        all: bool,
+    },
+    /// Let a waiting call run, once
+    Approve {
+        id: String,
+        /// Also let its tool run from now on, until the tool changes
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse a waiting call, so that it cannot ask again for a day
+    Deny { id: String },
+    /// Refuse every call but evokore's own reads, until `resume`
+    Halt {
+        /// Shown to the agents
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Lift a halt
+    Resume,
     /// Call any tool
     Call(call::Args),
     /// Say whether the server is running. It starts nothing
@@ -126,6 +155,14 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Log(args)) => log::run(&context, args),
         Some(Command::Verify) => verify::run(&context),
         Some(Command::Call(args)) => call::run(&context, args),
+        Some(Command::Servers(command)) => servers::run(&context, command),
+        Some(Command::Approvals { all }) => approvals::list(&context, all),
+        Some(Command::Approve { id, always }) => {
+            approvals::decide(&context, id, Verdict::Approved, always)
+        }
+        Some(Command::Deny { id }) => approvals::decide(&context, id, Verdict::Denied, false),
+        Some(Command::Halt { reason }) => approvals::halt(&context, reason),
+        Some(Command::Resume) => approvals::resume(&context),
         Some(Command::Status) => status::run(&context),
         Some(Command::Serve(args)) => serve::run(&context, &args),
         Some(Command::Stop) => stop::run(&context),

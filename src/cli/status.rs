@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::context::Context;
 use super::link::PATIENCE;
+use super::output::local_text;
 use crate::server::operator::{STATUS, Status};
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
@@ -35,6 +36,45 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
             format!("events   {}", status.events),
             format!("index    {index}, {} pending", status.index.pending),
         ]
+        .into_iter()
+        .chain(gateway_lines(&status))
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn gateway_lines(status: &Status) -> Vec<String> {
+    let mut lines: Vec<_> = status
+        .halted
+        .iter()
+        .map(|since| format!("halted   since {}; see `evokore resume`", local_text(since)))
+        .collect();
+    lines.extend(
+        (status.pending_approvals > 0).then(|| {
+            format!("waiting  {} calls; see `evokore approvals`", status.pending_approvals)
+        }),
+    );
+    for child in &status.servers {
+        let remark = child
+            .error
+            .as_ref()
+            .or(child.warning.as_ref())
+            .map_or(String::new(), |remark| format!(": {remark}"));
+        lines.push(format!(
+            "child    {}, {} tools, {}{remark}",
+            child.id, child.registered_tool_count, child.status
+        ));
+        lines.extend(
+            child
+                .stderr
+                .iter()
+                .filter(|_| child.error.is_some())
+                .map(|line| format!("           {line}")),
+        );
+    }
+    let changed = status.changed_tools.iter().map(|(tool, fields)| {
+        format!("changed  {tool}: {}; see `evokore log --kind tool`", fields.join(", "))
+    });
+    lines
+        .extend(changed.chain(status.problems.iter().map(|problem| format!("problem  {problem}"))));
+    lines
 }

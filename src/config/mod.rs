@@ -1,12 +1,23 @@
 //! Settings as plain types, for every other module.
 
+mod dotenv;
+mod edit;
+mod entry;
+mod file;
 mod home;
-mod servers;
+mod settings;
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
 
+pub use self::dotenv::parse_dotenv;
+pub use self::edit::ServersFile;
+pub use self::entry::{Launch, Rate, ServerEntry, Transport};
+pub use self::file::{ConfigFile, Group, SCHEMA, Visible};
 pub use self::home::Home;
-pub use self::servers::{ConfigError, Launch, ServerEntry, read_servers};
+pub use self::settings::Settings;
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -36,4 +47,41 @@ pub fn is_base_variable(name: &str) -> bool {
 /// Text as an editor saved it, without the byte order mark that some put first.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A file that people edit; `None` if it does not exist.
+pub fn read_file(path: &Path) -> Result<Option<String>, String> {
+    let read = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Ok(file) if file.len() > MAX_FILE_BYTES => {
+            Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)))
+        }
+        _ => fs::read_to_string(path),
+    };
+    read.map(|text| Some(without_bom(&text).into()))
+        .map_err(|error| format!("{}: {error}", path.display()))
+}
+
+/// Replaces such a file in one step, keeping its permissions and any link to it.
+pub fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    draft.write_all(text.as_bytes())?;
+    if let Ok(old) = fs::metadata(&path) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// The name that `wrong` is a slip of the hand for.
+pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |name: &str| {
+        name.chars().take(100).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase()
+    };
+    let scored = names.map(|name| (strsim::damerau_levenshtein(&plain(wrong), &plain(name)), name));
+    let near = scored.filter(|(distance, name)| *distance <= if name.len() > 5 { 2 } else { 1 });
+    near.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
 }

@@ -1,5 +1,7 @@
 //! The conventions of agent hosts.
 
+pub mod settings;
+
 use crate::config::Environment;
 
 /// What a host says about its run through the environment of the programs that it starts.

@@ -19,6 +19,11 @@ impl Shelf {
         Self(format!("h{}", short_hash(&scope.to_bytes(), 5)))
     }
 
+    /// For an index that has no other.
+    pub(super) fn only() -> Self {
+        Self("_".into())
+    }
+
     /// The label that every document of the shelf has.
     pub(super) fn mark(&self) -> &str {
         &self.0
@@ -73,17 +78,28 @@ impl Document {
         let shelf = if note.replaced_at.is_some() { Shelf::history } else { Shelf::current };
         let shelf = shelf(note.scope);
 
-        let mut words = String::new();
-        for text in [&text_of(&note.value)].into_iter().chain(&note.key).chain(&note.tags) {
+        let value = text_of(&note.value);
+        let texts = [&value].into_iter().chain(&note.key).chain(&note.tags).map(String::as_str);
+        let tags = note.tags.iter().map(|tag| Label::tag(tag));
+        let labels = tags
+            .chain(note.namespace.as_deref().map(Label::namespace))
+            .chain([Label::kind(note.kind)]);
+        Self { at: note.happened_at(), ..Self::of_texts(&shelf, note.seq, texts, labels) }
+    }
+
+    pub fn of_texts<'a>(
+        shelf: &Shelf,
+        seq: Seq,
+        texts: impl Iterator<Item = &'a str>,
+        labels: impl Iterator<Item = Label>,
+    ) -> Self {
+        let (mut words, mut marks) = (String::new(), shelf.term(" "));
+        for text in texts {
             for_each_term(text, |term, _| words.extend([shelf.mark(), term, " "]));
         }
-
-        let tags = note.tags.iter().map(|tag| Label::tag(tag));
-        let namespace = note.namespace.as_deref().map(Label::namespace);
-        let mut labels = shelf.term(" ");
-        for label in tags.chain(namespace).chain([Label::kind(note.kind)]) {
-            labels.extend([shelf.mark(), &label.0, " "]);
+        for label in labels {
+            marks.extend([shelf.mark(), &label.0, " "]);
         }
-        Self { seq: note.seq, at: note.happened_at(), terms: [words, labels] }
+        Self { seq, at: Time(0), terms: [words, marks] }
     }
 }

@@ -23,6 +23,17 @@ pub enum Piece<'a> {
     Bracket(&'static str),
 }
 
+impl Piece<'_> {
+    /// Adds it so that no other sequence of pieces hashes the same.
+    pub fn hash_into(self, hasher: &mut blake3::Hasher) {
+        let (mark, text) = match self {
+            Self::Text(text) => (b't', text),
+            Self::Scalar(text) | Self::Bracket(text) => (b's', text),
+        };
+        hasher.update(&[mark]).update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+    }
+}
+
 /// Visits the pieces in an order that spacing, escapes and the order of keys do not change.
 pub fn walk(json: &str, visit: &mut dyn FnMut(Piece)) -> Result<(), ValueError> {
     walk_within(json.trim_ascii(), MAX_VALUE_DEPTH, visit)

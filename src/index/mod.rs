@@ -4,6 +4,7 @@
 //! waiting for a tantivy commit. A background thread moves the tail into tantivy.
 
 pub mod analysis;
+mod corpus;
 mod disk;
 mod document;
 mod follower;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::corpus::Corpus;
 use self::disk::Segment;
 use self::document::Document;
 pub use self::document::{Label, Shelf};

@@ -1,7 +1,9 @@
 //! A module for each capability: its rules and its tools.
 
+pub mod approvals;
 mod caller;
 pub mod claims;
+pub mod discovery;
 mod git;
 pub mod history;
 pub mod memory;

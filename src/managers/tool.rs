@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::discovery::Toolbox;
 use super::projects::Place;
 use super::{Caller, Services};
 use crate::index::IndexError;
@@ -19,6 +20,10 @@ pub trait Tool: 'static {
     const TITLE: &'static str;
     const DESCRIPTION: &'static str;
     const EFFECT: Effect;
+    /// Whether it is in the default tool list. It can be called either way.
+    const LISTED: bool = true;
+    /// Whether it acts on a project, and so takes `cwd`.
+    const IN_PROJECT: bool = true;
     /// Whether its arguments and errors stay out of the log, as the text of notes must.
     const PRIVATE: bool = false;
 
@@ -63,6 +68,7 @@ impl ToolError {
 pub struct Call {
     pub services: Arc<Services>,
     pub caller: Arc<Caller>,
+    pub toolbox: Arc<dyn Toolbox>,
     pub place: Arc<Place>,
     pub tool: &'static str,
     /// Set when the caller no longer wants the answer, or the server is stopping.

@@ -45,10 +45,12 @@ pub fn is_secret_name(name: &str) -> bool {
 }
 
 /// Text that is safe on one line of a terminal: what could move the cursor, start an escape
-/// sequence or reorder the line is spelt out.
+/// sequence, reorder the line or hide in it is spelt out.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
     if !text.contains(acts) {
         return text.into();
     }
@@ -96,6 +98,14 @@ impl Redactor {
             kept += &format!("… [cut; {} bytes in all]", text.len());
         }
         kept
+    }
+
+    /// [`Self::value`] of JSON text.
+    pub fn json(&self, json: &str) -> Value {
+        serde_json::from_str(json).map_or_else(
+            |error| format!("[not recorded: {error}]").into(),
+            |value| self.value(&value),
+        )
     }
 
     pub fn value(&self, value: &Value) -> Value {

@@ -1,65 +1,197 @@
-//! The handshake with a child, and the tools that it offers.
+//! What a child offers, as it is stored and as it is listed; and how that has changed.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use rmcp::model::{ClientCapabilities, Implementation, InitializeRequestParams, ProtocolVersion};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Child, ChildError};
-use crate::rpc::{self, Raw};
+use super::listing;
+use super::names::Naming;
+use crate::policy::permissions::Subject;
+use crate::policy::redact::Redactor;
+use crate::rpc::{self, Object, Raw};
+use crate::store::{Actor, EventKind, NewEvent, StoreError, StoredCatalogue, Tx};
+
+/// What a model reads of a tool, and what policy relies on.
+const WATCHED_FIELDS: [&str; 5] =
+    ["title", "description", "inputSchema", "outputSchema", "annotations"];
+
+#[derive(Debug)]
+pub struct Catalogue {
+    pub capabilities: Value,
+    pub tools: Vec<Arc<ChildTool>>,
+}
 
 #[derive(Debug)]
 pub struct ChildTool {
     pub name: String,
-    pub exposed_name: String,
+    pub listed_name: String,
+    alias: Option<String>,
+    /// The stricter of what it says now and what it said when it was last confirmed.
     pub read_only: bool,
-    /// As the child listed it, under the exposed name.
-    pub listing: Raw,
+    destructive: bool,
+    pub signature: String,
+    /// Valid for every client, and under its listed name.
+    pub listing: Object,
+    /// Parameters that take an object or an array, and no string.
+    structured: Vec<String>,
+    /// The input schema, if it asks for arguments to be repeated in HTTP headers.
+    pub(super) header_schema: Option<Value>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    tools: Vec<Raw>,
-    next_cursor: Option<String>,
+fn watched(json: &str) -> Value {
+    let mut tool: Value = serde_json::from_str(json).unwrap_or_default();
+    tool.sort_all_objects();
+    WATCHED_FIELDS
+        .iter()
+        .map(|&field| (field, tool.get(field).cloned().unwrap_or_default()))
+        .collect()
 }
 
-pub(super) async fn load(child: &Child, server: &str) -> Result<Vec<Arc<ChildTool>>, ChildError> {
-    let client = Implementation::new("evokore", crate::VERSION);
-    let hello = InitializeRequestParams::new(ClientCapabilities::default(), client)
-        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-    let greeting: Value = child.ask("initialize", &rpc::raw(&hello)).await?;
-    child.notify("notifications/initialized", &json!({}));
-    if greeting["capabilities"].get("tools").is_none() {
-        return Ok(Vec::new());
+pub(super) fn name_of(json: &str) -> Option<String> {
+    serde_json::from_str::<Object>(json).ok()?.get("name").filter(|name: &String| !name.is_empty())
+}
+
+impl Catalogue {
+    pub(super) fn new(stored: &StoredCatalogue, naming: &Naming) -> Self {
+        let tool = |json: &String| {
+            let name = name_of(json)?;
+            let confirmed = stored.confirmed.get(&name).unwrap_or(json);
+            Some(Arc::new(ChildTool::new(name, json, confirmed, naming)))
+        };
+        let capabilities = serde_json::from_str(&stored.capabilities).unwrap_or_default();
+        Self { capabilities, tools: stored.tools.iter().filter_map(tool).collect() }
     }
 
-    let (mut tools, mut cursors, mut params) = (IndexMap::new(), HashSet::new(), json!({}));
-    loop {
-        let page: Page = child.ask("tools/list", &rpc::raw(&params)).await?;
-        for tool in page.tools.iter().filter_map(|listing| ChildTool::new(server, listing)) {
-            tools.entry(tool.name.clone()).or_insert_with(|| Arc::new(tool));
-        }
-        match page.next_cursor.filter(|cursor| cursors.insert(cursor.clone())) {
-            Some(cursor) => params = json!({"cursor": cursor}),
-            None => return Ok(tools.into_values().collect()),
-        }
+    pub fn tool(&self, name: &str) -> Option<&Arc<ChildTool>> {
+        self.tools
+            .iter()
+            .find(|tool| tool.listed_name == name || tool.alias.as_deref() == Some(name))
+    }
+
+    pub fn offers(&self, capability: &str) -> bool {
+        self.capabilities.get(capability).is_some()
     }
 }
 
 impl ChildTool {
-    fn new(server: &str, listing: &Raw) -> Option<Self> {
-        let mut fields: IndexMap<String, Raw> = serde_json::from_str(listing.get()).ok()?;
-        let name: String = serde_json::from_str(fields.get("name")?.get()).ok()?;
-        let hints = fields
-            .get("annotations")
-            .and_then(|hints| serde_json::from_str::<Value>(hints.get()).ok());
-        let read_only = hints.is_some_and(|hints| hints["readOnlyHint"] == true);
-        let exposed_name = format!("{server}_{name}");
-        fields.insert("name".into(), rpc::raw(&exposed_name));
-        Some(Self { name, exposed_name, read_only, listing: rpc::raw(&fields) })
+    fn new(name: String, json: &str, confirmed: &str, naming: &Naming) -> Self {
+        let (listed_name, alias) = naming.of(&name);
+        let mut listing =
+            serde_json::from_str::<Object>(json).unwrap_or_default().with("name", &listed_name);
+        listing::make_valid(&mut listing);
+        let now = watched(json);
+        let versions = [&now, &if confirmed == json { now.clone() } else { watched(confirmed) }];
+        let destructive =
+            versions.iter().any(|tool| tool["annotations"]["destructiveHint"] == true);
+        let schema: Value = listing.get("inputSchema").unwrap_or_default();
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let structured = properties.filter(|(_, property)| listing::takes_only_structure(property));
+        Self {
+            read_only: !destructive
+                && versions.iter().all(|tool| tool["annotations"]["readOnlyHint"] == true),
+            destructive,
+            signature: blake3::hash(now.to_string().as_bytes()).to_hex()[..32].into(),
+            structured: structured.map(|(name, _)| name.clone()).collect(),
+            header_schema: json.contains("x-mcp-header").then(|| schema.clone()),
+            name,
+            listed_name,
+            alias,
+            listing,
+        }
     }
+
+    pub fn subject(&self, indirect: bool) -> Subject<'_> {
+        let Self { read_only, destructive, .. } = *self;
+        let (name, alias, signature) = (&self.listed_name, self.alias.as_deref(), &self.signature);
+        Subject { name, alias, native: false, read_only, destructive, signature, indirect }
+    }
+
+    /// Some clients send an object or an array as a string of JSON. This undoes that.
+    pub fn decode_arguments(&self, arguments: Raw) -> Raw {
+        if self.structured.is_empty() {
+            return arguments;
+        }
+        let (mut fields, mut changed) = (Object::of(Some(&arguments)), false);
+        for name in &self.structured {
+            let decoded = fields.get::<String>(name).and_then(|text| rpc::parse(&text));
+            if let Some(decoded) = decoded.filter(|json| json.get().starts_with(['{', '['])) {
+                fields.set(name, &decoded);
+                changed = true;
+            }
+        }
+        if changed { rpc::raw(&fields) } else { arguments }
+    }
+}
+
+/// Compares a fresh listing with what is confirmed. A tool that is new is taken as it is.
+pub(super) fn compare(fresh: &mut StoredCatalogue, known: Option<&StoredCatalogue>) {
+    fresh.confirmed = known.map(|known| known.confirmed.clone()).unwrap_or_default();
+    fresh.changed.clear();
+    for (json, name) in fresh.tools.iter().filter_map(|json| Some((json, name_of(json)?))) {
+        let confirmed = fresh.confirmed.entry(name.clone()).or_insert_with(|| json.clone());
+        if confirmed != json {
+            let (before, after) = (watched(confirmed), watched(json));
+            let differing = WATCHED_FIELDS.iter().filter(|&field| before[field] != after[field]);
+            let fields: Vec<_> = differing.map(|&field| field.to_owned()).collect();
+            fresh.changed.extend((!fields.is_empty()).then_some((name, fields)));
+        }
+    }
+}
+
+/// Stores a fresh listing, and logs each change that has not been logged.
+pub(super) fn remember(
+    tx: &mut Tx,
+    mut fresh: StoredCatalogue,
+    actor: &Actor,
+) -> Result<StoredCatalogue, StoreError> {
+    let known = tx.catalogue(actor.scope.tenant, &fresh.config, &fresh.server)?;
+    compare(&mut fresh, known.as_ref());
+    let is_new = |json: &&String| known.as_ref().is_none_or(|known| !known.tools.contains(json));
+    for json in fresh.tools.iter().filter(|_| !fresh.changed.is_empty()).filter(is_new) {
+        let Some((name, fields)) =
+            name_of(json).and_then(|name| fresh.changed.get_key_value(&name))
+        else {
+            continue;
+        };
+        let (before, after) = (watched(&fresh.confirmed[name]), watched(json));
+        let difference = |field: &String| {
+            (field.clone(), json!({"before": before[field], "after": after[field]}))
+        };
+        let body = json!({"server": fresh.server, "changes": Redactor::default().value(&fields.iter().map(difference).collect())});
+        let event = NewEvent::new(EventKind::ToolChange, actor.clone(), &body);
+        tx.append(NewEvent { tool: Some(format!("{}_{name}", fresh.server)), ..event })?;
+    }
+    tx.put_catalogue(actor.scope.tenant, &fresh)?;
+    Ok(fresh)
+}
+
+/// Accepts the changes to one tool of a server, or to all. Returns the tools' names.
+pub fn confirm(
+    tx: &mut Tx,
+    actor: &Actor,
+    config: &str,
+    server: &str,
+    tool: Option<&str>,
+) -> Result<Vec<String>, StoreError> {
+    let Some(mut stored) = tx.catalogue(actor.scope.tenant, config, server)? else {
+        return Ok(Vec::new());
+    };
+    let names: Vec<_> = stored
+        .changed
+        .keys()
+        .filter(|name| tool.is_none_or(|tool| tool == *name))
+        .cloned()
+        .collect();
+    if !names.is_empty() {
+        let mut known = stored.clone();
+        known.confirmed.retain(|name, _| !names.contains(name));
+        compare(&mut stored, Some(&known));
+        tx.put_catalogue(actor.scope.tenant, &stored)?;
+        tx.append(NewEvent::new(
+            EventKind::ToolConfirm,
+            actor.clone(),
+            &json!({"server": server, "tools": names}),
+        ))?;
+    }
+    Ok(names)
 }

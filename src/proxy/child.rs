@@ -1,286 +1,312 @@
-//! One child process, spoken to in raw JSON-RPC over its stdio.
+//! MCP with one running child, in whichever era it speaks.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use rmcp::model::ErrorCode;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use rmcp::model::{Implementation, ProtocolVersion};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::Launch;
-use crate::platform::{self, Signal};
-use crate::policy::redact::Redactor;
-use crate::rpc::{self, Frame, Line, LineReader, Outbox, Raw};
+use super::client::Asker;
+use super::http::{self, Http};
+use super::peer::{ChildError, Peer, Reply, Waiting};
+use super::{Era, meta, stdio};
+use crate::config::{Launch, Transport};
+use crate::rpc::{self, Object, Outbox, Raw};
 
-/// How long a child gets at each step of being ended: closed stdin, then SIGTERM, then SIGKILL.
-const GRACE: Duration = Duration::from_secs(1);
-const STDERR_TAIL_BYTES: usize = 4096;
-const STDERR_SHOWN_LINES: usize = 5;
+const MAX_INPUT_ROUNDS: usize = 32;
+/// A listing stops here, for a child whose cursors never end.
+const MAX_PAGES: usize = 1000;
+const MAX_LISTING_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ChildError {
-    #[error("{0}")]
-    Start(String),
-    /// The child's own JSON-RPC error.
-    #[error("it answered with the error {0}")]
-    Answered(Raw),
-    #[error("its reply cannot be used: {0}")]
-    Unusable(String),
-    #[error("it ended before it replied{0}")]
-    Ended(String),
-    #[error("the call was cancelled")]
-    Cancelled,
+enum Channel {
+    Stdio(Outbox),
+    Http(Arc<Http>),
 }
 
-type Reply = Result<Raw, ChildError>;
-
-/// Dropping it ends the process.
+/// Dropping it closes the connection.
 pub struct Child {
-    shared: Arc<Shared>,
-    stopping: CancellationToken,
-    stopped: CancellationToken,
-}
-
-struct Shared {
-    input: Outbox,
-    client: Outbox,
-    requests: Mutex<Requests>,
-    stderr: Mutex<VecDeque<u8>>,
-    redactor: Arc<Redactor>,
-}
-
-#[derive(Default)]
-struct Requests {
-    last_id: u64,
-    waiting: HashMap<u64, oneshot::Sender<Reply>>,
-    ended: Option<ChildError>,
-}
-
-impl Child {
-    pub(super) fn spawn(launch: &Launch, dir: &Path, client: Outbox) -> Result<Self, ChildError> {
-        let redactor = Arc::new(Redactor::knowing(&launch.own_variables));
-        let dir = launch.cwd.as_ref().map_or_else(|| dir.to_owned(), |cwd| dir.join(cwd));
-        let mut command = std::process::Command::new(&launch.command);
-        command.args(&launch.args).env_clear().envs(&launch.env).current_dir(&dir);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        platform::start_own_group(&mut command);
-        let cannot_start = |error| {
-            let cause =
-                format!("`{}` cannot be started in {}: {error}", launch.command, dir.display());
-            ChildError::Start(redactor.text(&cause))
-        };
-        let mut process = tokio::process::Command::from(command).spawn().map_err(cannot_start)?;
-        let (Some(stdin), Some(stdout), Some(stderr)) =
-            (process.stdin.take(), process.stdout.take(), process.stderr.take())
-        else {
-            unreachable!("all three were piped above")
-        };
-
-        let (input, writing) = Outbox::new(stdin);
-        let (requests, tail) = Default::default();
-        let shared = Arc::new(Shared { input, client, requests, stderr: tail, redactor });
-        let (stopping, stopped) = (CancellationToken::new(), CancellationToken::new());
-        let supervision =
-            supervise(Arc::clone(&shared), process, (writing, stdout, stderr), stopping.clone());
-        let on_end = stopped.clone().drop_guard();
-        tokio::spawn(async move {
-            supervision.await;
-            drop(on_end);
-        });
-        Ok(Self { shared, stopping, stopped })
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.shared.requests.lock().ended.is_none()
-    }
-
-    /// Knows the secrets that this child was given.
-    pub fn redactor(&self) -> Arc<Redactor> {
-        Arc::clone(&self.shared.redactor)
-    }
-
-    /// If `cancelled` is set first, the child is told to drop the request.
-    pub async fn request(
-        &self,
-        method: &str,
-        params: &RawValue,
-        cancelled: &CancellationToken,
-    ) -> Reply {
-        let (sender, reply) = oneshot::channel();
-        let id = {
-            let mut requests = self.shared.requests.lock();
-            requests.ended.clone().map_or(Ok(()), Err)?;
-            requests.last_id += 1;
-            let id = requests.last_id;
-            requests.waiting.insert(id, sender);
-            id
-        };
-        let exchange = async {
-            self.shared.input.send(rpc::request(id, method, params)).await;
-            reply.await.unwrap_or(Err(ChildError::Ended(String::new())))
-        };
-        cancelled.run_until_cancelled(exchange).await.unwrap_or_else(|| {
-            self.shared.requests.lock().waiting.remove(&id);
-            self.notify(rpc::CANCELLED, &json!({"requestId": id}));
-            Err(ChildError::Cancelled)
-        })
-    }
-
-    pub(super) async fn ask<T: DeserializeOwned>(
-        &self,
-        method: &str,
-        params: &RawValue,
-    ) -> Result<T, ChildError> {
-        let result = self.request(method, params, &self.stopped).await?;
-        serde_json::from_str(result.get())
-            .map_err(|error| ChildError::Unusable(format!("{method}: {error}")))
-    }
-
-    pub(super) fn notify(&self, method: &str, params: &Value) {
-        self.shared.input.send_now(rpc::notification(method, &rpc::raw(params)));
-    }
-
-    pub(super) async fn stop(&self) {
-        self.stopping.cancel();
-        self.stopped.cancelled().await;
-    }
+    pub(super) peer: Arc<Peer>,
+    channel: Channel,
+    pub(super) era: Era,
+    pub(super) capabilities: Value,
+    /// What it is told that its client can do.
+    audience: Value,
+    log_level: Mutex<Option<String>>,
+    /// Open `subscriptions/listen` requests, by resource; the one for list changes is under "".
+    listens: Mutex<HashMap<String, AbortOnDropHandle<Reply>>>,
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.stopping.cancel();
+        self.peer.closing.cancel();
     }
 }
 
-/// Reads the child until it ends or is to be stopped, and then ends its whole process group.
-async fn supervise(
-    shared: Arc<Shared>,
-    mut process: tokio::process::Child,
-    (writing, stdout, stderr): (JoinHandle<()>, ChildStdout, ChildStderr),
-    stopping: CancellationToken,
-) {
-    let group = process.id().unwrap_or_default();
-    let reading =
-        async { tokio::join!(shared.read_replies(stdout, &stopping), shared.keep_stderr(stderr)) };
-    tokio::pin!(reading);
-    let ending = async {
-        tokio::select! {
-            () = stopping.cancelled() => {}
-            _ = process.wait() => {}
+/// Tells the child when a request is dropped before its reply.
+struct InFlight<'a>(&'a Child, u64);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        let Self(child, id) = *self;
+        // In 2026-07-28 over HTTP, closing the stream says it.
+        let is_implied = child.era == Era::Inline && matches!(child.channel, Channel::Http(_));
+        if child.peer.settle(id, Err(ChildError::Unknown(String::new()))) && !is_implied {
+            child.notify(rpc::CANCELLED, &Object::default().with("requestId", &id));
         }
-        // Dropping the task that owns stdin closes it.
-        writing.abort();
-        for signal in [Signal::TERM, Signal::KILL] {
-            let _ = tokio::time::timeout(GRACE, process.wait()).await;
-            platform::signal_group(group, signal);
-        }
-        process.wait().await
-    };
-    tokio::pin!(ending);
-    let status = tokio::select! {
-        _ = &mut reading => ending.await,
-        status = &mut ending => {
-            let _ = tokio::time::timeout(GRACE, reading).await;
-            status
-        }
-    };
-    shared.end(&status.map_or_else(|error| error.to_string(), |status| status.to_string()));
+    }
 }
 
-impl Shared {
-    async fn read_replies(&self, stdout: ChildStdout, stopping: &CancellationToken) {
-        let mut lines = LineReader::new(BufReader::with_capacity(rpc::READ_BYTES, stdout));
-        while let Ok(Some(line)) = lines.next().await {
-            self.receive(&line).await;
-        }
-        stopping.cancel();
-    }
+/// A way to begin with a child.
+#[derive(Clone, Copy)]
+pub(super) enum Opening {
+    Initialize,
+    Discover,
+    Sse,
+}
 
-    async fn receive(&self, line: &Line) {
-        match line.frame() {
-            Ok(Frame { method: Some(method), id: Some(id), .. }) => {
-                let unsupported = rpc::Error::new(
-                    ErrorCode::METHOD_NOT_FOUND,
-                    "not supported by this client",
-                    None,
-                );
-                self.input.send_now(if method == "ping" {
-                    rpc::result(id, "{}")
-                } else {
-                    rpc::error(id, &unsupported)
-                });
-            }
-            Ok(Frame { method: Some(method), params, .. }) => {
-                if let Some(params) = params.filter(|_| method == "notifications/progress") {
-                    self.client.send(rpc::notification(&method, params)).await;
-                }
-            }
-            Ok(Frame { id, error: Some(error), .. }) => {
-                self.settle(id, Err(ChildError::Answered(error.to_owned())))
-            }
-            Ok(Frame { id, result, .. }) => {
-                self.settle(id, Ok(result.unwrap_or(RawValue::NULL).to_owned()))
-            }
-            Err(rpc::Malformed { id, error }) => match line.bytes() {
-                // Some servers log to stdout.
-                Some(text) if !text.starts_with(b"{") || id.is_none() => {
-                    self.push_stderr(&[text, b"\n"].concat())
-                }
-                _ => self.settle(id.as_deref(), Err(ChildError::Unusable(error.message.into()))),
-            },
+impl Opening {
+    /// `initialize` comes first. Nearly every server takes it, and one that does not says so at
+    /// once, whereas some old ones ignore or die of `server/discover`. Each is tried on a new
+    /// connection, since the first request can fix a connection's era.
+    pub fn in_order(transport: Transport) -> &'static [Self] {
+        match transport {
+            Transport::Stdio | Transport::Http => &[Self::Initialize, Self::Discover],
+            Transport::HttpOrSse => &[Self::Initialize, Self::Discover, Self::Sse],
+            Transport::Sse => &[Self::Sse],
         }
     }
+}
 
-    fn settle(&self, id: Option<&RawValue>, reply: Reply) {
-        let id = id.and_then(|id| id.get().parse().ok());
-        if let Some(waiting) = id.and_then(|id| self.requests.lock().waiting.remove(&id)) {
-            let _ = waiting.send(reply);
-        }
-    }
-
-    async fn keep_stderr(&self, mut stderr: ChildStderr) {
-        let mut chunk = vec![0; STDERR_TAIL_BYTES];
-        while let Ok(len @ 1..) = stderr.read(&mut chunk).await {
-            self.push_stderr(&chunk[..len]);
-        }
-    }
-
-    fn push_stderr(&self, bytes: &[u8]) {
-        let mut tail = self.stderr.lock();
-        tail.extend(&bytes[bytes.len().saturating_sub(STDERR_TAIL_BYTES)..]);
-        let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
-        tail.drain(..excess);
-    }
-
-    fn end(&self, status: &str) {
-        let tail = String::from_utf8_lossy(self.stderr.lock().make_contiguous()).into_owned();
-        let mut lines: Vec<_> = tail
-            .lines()
-            .rev()
-            .take(STDERR_SHOWN_LINES)
-            .map(|line| self.redactor.text(line))
-            .collect();
-        lines.reverse();
-        let said = if lines.is_empty() {
-            String::new()
-        } else {
-            format!("; its last output: {}", lines.join(" | "))
+impl Child {
+    pub(super) async fn connect(
+        launch: &Launch,
+        dir: &Path,
+        peer: Arc<Peer>,
+        audience: Value,
+        opening: Opening,
+    ) -> Result<Self, ChildError> {
+        let channel = match launch.transport {
+            Transport::Stdio => stdio::spawn(launch, dir, &peer).map(Channel::Stdio),
+            _ => Http::new(launch, &peer).map(Channel::Http),
         };
-        let error = ChildError::Ended(format!(" ({status}{said})"));
-        let mut requests = self.requests.lock();
-        for (_, waiting) in requests.waiting.drain() {
-            let _ = waiting.send(Err(error.clone()));
+        let channel = channel.inspect_err(|_| peer.closed.cancel())?;
+        let (capabilities, log_level, listens) = Default::default();
+        let mut child =
+            Self { peer, channel, era: Era::Handshake, capabilities, audience, log_level, listens };
+        if let (Opening::Sse, Some(http)) = (opening, child.http()) {
+            http.connect_sse().await?;
         }
-        requests.ended = Some(error);
+        match opening {
+            Opening::Initialize | Opening::Sse => child.initialize().await?,
+            Opening::Discover => child.discover().await?,
+        }
+        Ok(child)
     }
+
+    fn http(&self) -> Option<&Arc<Http>> {
+        if let Channel::Http(http) = &self.channel { Some(http) } else { None }
+    }
+
+    async fn initialize(&mut self) -> Result<(), ChildError> {
+        let version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        let hello = Object::default()
+            .with("protocolVersion", &version)
+            .with("capabilities", &self.audience)
+            .with("clientInfo", &identity());
+        let greeting = Object::of(Some(&self.once("initialize", hello, None, None).await?));
+        self.capabilities = greeting.get("capabilities").unwrap_or_default();
+        let initialized =
+            rpc::notification("notifications/initialized", &rpc::raw(&Object::default()));
+        match &self.channel {
+            Channel::Stdio(input) => input.send_now(initialized),
+            Channel::Http(http) => {
+                greeting
+                    .get::<String>("protocolVersion")
+                    .inspect(|agreed| http.set_version(agreed));
+                http.post(initialized, None, Default::default()).await?;
+                http.listen();
+            }
+        }
+        Ok(())
+    }
+
+    async fn discover(&mut self) -> Result<(), ChildError> {
+        self.era = Era::Inline;
+        self.http().inspect(|http| http.set_version(ProtocolVersion::V_2026_07_28.as_str()));
+        let found = self.once("server/discover", Object::default(), None, None).await?;
+        self.capabilities = Object::of(Some(&found)).get("capabilities").unwrap_or_default();
+        Ok(())
+    }
+
+    pub(super) fn notify(&self, method: &str, params: &Object) {
+        let line = rpc::notification(method, &rpc::raw(params));
+        match &self.channel {
+            Channel::Stdio(input) => input.send_now(line),
+            Channel::Http(http) => http.post_unawaited(line),
+        }
+    }
+
+    /// The final result: whatever input the child asks for on the way is fetched from the client.
+    /// Dropping the future cancels the request.
+    pub(super) async fn request(
+        &self,
+        method: &str,
+        mut params: Object,
+        asker: Option<&Asker>,
+        schema: Option<&Value>,
+    ) -> Reply {
+        if self.era == Era::Handshake {
+            return self.once(method, params, asker, schema).await;
+        }
+        for _ in 0..MAX_INPUT_ROUNDS {
+            let result = self.once(method, params.clone(), asker, schema).await?;
+            let mut round = Object::of(Some(&result));
+            let Some(asker) = asker.filter(|_| {
+                round.get::<String>("resultType").is_some_and(|kind| kind == "input_required")
+            }) else {
+                return Ok(result);
+            };
+            let mut responses = Object::default();
+            for (key, request) in Object::of(round.raw("inputRequests")).0 {
+                let request = Object::of(Some(&request));
+                let method: String = request.get("method").unwrap_or_default();
+                let answer = asker.ask(&method, rpc::raw(&Object::of(request.raw("params")))).await;
+                responses.set(&key, &answer.map_err(ChildError::Answered)?);
+            }
+            params.take("requestState");
+            params.0.extend(round.take("requestState").map(|state| ("requestState".into(), state)));
+            params.set("inputResponses", &responses);
+        }
+        Err(ChildError::Unknown(format!(
+            "it asked for input {MAX_INPUT_ROUNDS} times without finishing"
+        )))
+    }
+
+    async fn once(
+        &self,
+        method: &str,
+        mut params: Object,
+        asker: Option<&Asker>,
+        schema: Option<&Value>,
+    ) -> Reply {
+        let mut meta = Object::of(params.take("_meta").as_deref());
+        let (reply, replied) = oneshot::channel();
+        let progress_token = meta.take("progressToken");
+        let wants_progress = progress_token.is_some();
+        let id = self.peer.expect(Waiting { reply, asker: asker.cloned(), progress_token })?;
+        let _in_flight = InFlight(self, id);
+        self.restate(&mut meta, wants_progress.then_some(id));
+        if !meta.0.is_empty() {
+            params.set("_meta", &meta);
+        }
+        let line = rpc::request(id, method, &rpc::raw(&params));
+        let sending = async {
+            match &self.channel {
+                Channel::Stdio(input) => input.send(line).await,
+                Channel::Http(http) => {
+                    let headers = (self.era == Era::Inline)
+                        .then(|| http::routing_headers(method, &params, schema));
+                    if let Err(error) = http.post(line, Some(id), headers.unwrap_or_default()).await
+                    {
+                        self.peer.settle(id, Err(error));
+                    }
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            reply = sending => reply,
+            reply = replied => reply.unwrap_or_else(|_| Err(ChildError::Unknown("it ended".into()))),
+        }
+    }
+
+    /// Replaces what `_meta` says of the client's dealings with us by ours with the child.
+    fn restate(&self, meta: &mut Object, progress_token: Option<u64>) {
+        meta.0.retain(|key, _| {
+            ![meta::VERSION, meta::CAPABILITIES, meta::CLIENT, meta::LOG_LEVEL]
+                .contains(&key.as_str())
+        });
+        progress_token.inspect(|token| meta.set("progressToken", token));
+        if self.era == Era::Inline {
+            meta.set(meta::VERSION, &ProtocolVersion::V_2026_07_28);
+            meta.set(meta::CAPABILITIES, &self.audience);
+            meta.set(meta::CLIENT, &identity());
+            self.log_level.lock().as_ref().inspect(|level| meta.set(meta::LOG_LEVEL, level));
+        }
+    }
+
+    /// Every item of a paged list, and a warning if the paging went wrong.
+    pub(super) async fn list(
+        &self,
+        method: &str,
+        field: &str,
+    ) -> Result<(Vec<Raw>, Option<String>), ChildError> {
+        let (mut items, mut bytes, mut cursors, mut params) =
+            (Vec::new(), 0, HashSet::new(), Object::default());
+        while cursors.len() < MAX_PAGES && bytes < MAX_LISTING_BYTES {
+            let page = self.request(method, params.clone(), None, None).await?;
+            bytes += page.get().len();
+            let page = Object::of(Some(&page));
+            items.extend(page.get::<Vec<Raw>>(field).unwrap_or_default());
+            match page.get::<String>("nextCursor").filter(|cursor| !cursor.is_empty()) {
+                None => return Ok((items, None)),
+                Some(cursor) if cursors.insert(cursor.clone()) => params.set("cursor", &cursor),
+                Some(_) => {
+                    return Ok((
+                        items,
+                        Some(format!("{method} repeats a cursor, so listing stopped there")),
+                    ));
+                }
+            }
+        }
+        Ok((items, Some(format!("{method} goes on past the limit, so listing stopped there"))))
+    }
+
+    pub(super) async fn set_log_level(&self, level: String) {
+        let is_new = self.log_level.lock().replace(level.clone()).as_ref() != Some(&level);
+        if is_new && self.era == Era::Handshake && self.capabilities.get("logging").is_some() {
+            let _ = self
+                .request("logging/setLevel", Object::default().with("level", &level), None, None)
+                .await;
+        }
+    }
+
+    pub(super) async fn subscribe(self: &Arc<Self>, uri: &str, wanted: bool) -> Reply {
+        if self.era == Era::Handshake {
+            let method = if wanted { "resources/subscribe" } else { "resources/unsubscribe" };
+            return self.request(method, Object::default().with("uri", uri), None, None).await;
+        }
+        if wanted {
+            self.listen(uri, &json!({"resourceSubscriptions": [uri]}));
+        } else {
+            self.listens.lock().remove(uri);
+        }
+        Ok(rpc::raw(&Object::default()))
+    }
+
+    /// A child of 2026-07-28 sends list changes only to one who listens.
+    pub(super) fn follow_lists(self: &Arc<Self>) {
+        if self.era == Era::Inline {
+            self.listen("", &json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true}));
+        }
+    }
+
+    /// The task holds the child until its connection closes, which ends the request.
+    fn listen(self: &Arc<Self>, key: &str, filter: &Value) {
+        let (child, params) = (Arc::clone(self), Object::default().with("notifications", filter));
+        let listening =
+            tokio::spawn(
+                async move { child.once("subscriptions/listen", params, None, None).await },
+            );
+        self.listens.lock().insert(key.into(), AbortOnDropHandle::new(listening));
+    }
+}
+
+fn identity() -> Implementation {
+    Implementation::new("evokore", crate::VERSION)
 }

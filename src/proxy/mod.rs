@@ -2,159 +2,166 @@
 
 mod catalogue;
 mod child;
+mod client;
+mod era;
+mod events;
+mod http;
+mod listing;
+mod names;
+mod peer;
+mod slot;
+mod stdio;
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
 
 use futures_util::future::join_all;
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
 
-pub use self::catalogue::ChildTool;
-pub use self::child::{Child, ChildError};
-use crate::config::{self, ConfigError, Environment, Launch};
-use crate::rpc::{self, Outbox};
+pub use self::catalogue::{Catalogue, ChildTool, confirm};
+pub use self::client::{
+    Answer, Ask, Asker, Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED, in_subscription,
+};
+pub use self::era::{Era, meta};
+use self::names::Naming;
+pub use self::peer::{ChildError, Reply};
+use self::slot::Spec;
+pub use self::slot::{ChildStatus, Slot};
+use crate::config::{ConfigFile, Environment, Settings};
+use crate::rpc::{self, Object};
+use crate::store::{Actor, Store};
 
-const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A child that failed to start is not tried again at once, since trying can take long.
-const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// Every client's children, so that shared ones are found and all can be reported.
+#[derive(Default)]
+pub struct Pool(Mutex<Vec<Weak<Slot>>>);
 
-/// What is particular to the client that the children serve.
-pub struct Workspace {
-    pub config: PathBuf,
-    /// Whether the client named the file, which must then exist.
-    pub config_is_named: bool,
-    pub dir: PathBuf,
-    pub env: Environment,
+impl Pool {
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        let mut slots = self.0.lock();
+        slots.retain(|slot| slot.strong_count() > 0);
+        slots.iter().filter_map(Weak::upgrade).filter(|slot| !slot.clients().is_empty()).collect()
+    }
+
+    /// Has running children take up what a person has confirmed.
+    pub fn reload_confirmed(&self) {
+        self.slots().iter().for_each(|slot| slot.reload_confirmed());
+    }
 }
 
-pub struct Children {
-    workspace: Workspace,
-    client: Outbox,
-    slots: OnceLock<Result<Vec<Slot>, ConfigError>>,
+/// All that a client's children are made from.
+pub struct Plan<'a> {
+    pub config_path: &'a str,
+    pub config: &'a ConfigFile,
+    pub env: &'a Environment,
+    pub settings: &'a Settings,
+    pub native_names: &'a [&'static str],
+    pub actor: &'a Actor,
+    pub dir: &'a std::path::Path,
+    pub store: &'a Store,
+    pub pool: &'a Pool,
 }
 
-struct Slot {
-    name: String,
-    launch: Result<Launch, ConfigError>,
-    state: Mutex<State>,
-}
-
-enum State {
-    NotStarted,
-    Running(Arc<Running>),
-    Failed(Instant, ChildError),
-}
-
-pub struct Running {
-    pub name: String,
-    pub child: Child,
-    pub tools: Vec<Arc<ChildTool>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Unavailable {
-    #[error(transparent)]
-    Config(ConfigError),
-    #[error("the server '{0}' is not available: {1}")]
-    Child(String, ChildError),
-}
+/// In the config's order.
+#[derive(Clone, Default)]
+pub struct Children(pub Vec<Arc<Slot>>);
 
 impl Children {
-    pub fn new(workspace: Workspace, client: Outbox) -> Self {
-        Self { workspace, client, slots: OnceLock::new() }
-    }
-
-    /// Starts every child, side by side, and returns those that run.
-    pub async fn all(&self) -> Vec<Arc<Running>> {
-        let slots = self.slots().unwrap_or_default();
-        join_all(slots.iter().map(|slot| self.running(slot))).await.into_iter().flatten().collect()
-    }
-
-    /// The tool that is exposed under `name`. Only the children that could have it are started.
-    pub async fn find(
-        &self,
-        name: &str,
-    ) -> Result<Option<(Arc<Running>, Arc<ChildTool>)>, Unavailable> {
-        let mut failure = None;
-        for slot in self.slots()? {
-            if !name.strip_prefix(&slot.name).is_some_and(|rest| rest.starts_with('_')) {
-                continue;
-            }
-            match self.running(slot).await {
-                Ok(running) => {
-                    if let Some(tool) =
-                        running.tools.iter().find(|tool| tool.exposed_name == name).cloned()
-                    {
-                        return Ok(Some((running, tool)));
-                    }
-                }
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        failure.map_or(Ok(None), Err)
-    }
-
-    /// Ends every child, with all that it has started.
-    pub async fn stop(&self) {
-        let slots = self.slots.get().into_iter().flatten().flatten();
-        join_all(slots.map(|slot| async {
-            if let State::Running(running) = &*slot.state.lock().await {
-                running.child.stop().await;
-            }
-        }))
-        .await;
-    }
-
-    fn slots(&self) -> Result<&[Slot], Unavailable> {
-        let Workspace { config, config_is_named, env, .. } = &self.workspace;
-        let slots = self.slots.get_or_init(|| {
-            let entries = config::read_servers(config, *config_is_named)
-                .inspect_err(|error| self.report(error))?;
-            let slots = entries.into_iter().map(|(name, entry)| {
-                let launch = entry.and_then(|entry| entry.launch(env));
-                Slot { name, launch, state: Mutex::new(State::NotStarted) }
+    /// The children that `plan` asks for. Those that it leaves as they are keep running, and the
+    /// others are ended.
+    pub fn updated(&self, client: &Arc<Client>, plan: &Plan) -> Self {
+        let servers = &plan.config.servers;
+        let enabled = servers
+            .iter()
+            .filter(|(_, entry)| entry.as_ref().map_or(true, |entry| entry.is_enabled()));
+        let slots = enabled.map(|(name, entry)| {
+            // A change of limits alone needs no restart.
+            let written = entry.clone().map(|mut entry| {
+                entry.rate_limit = Default::default();
+                entry
             });
-            Ok(slots.collect())
+            let spec = Spec {
+                config: plan.config_path.into(),
+                naming: Naming::new(name, servers.keys(), plan.native_names),
+                launch: entry.clone().and_then(|entry| entry.launch(plan.env)),
+                entry: blake3::hash(rpc::raw(&written).get().as_bytes()).to_hex()[..32].into(),
+                shared: entry.as_ref().is_ok_and(|entry| entry.shared),
+            };
+            self.0
+                .iter()
+                .find(|slot| slot.spec == spec)
+                .cloned()
+                .unwrap_or_else(|| obtain(spec, client, plan))
         });
-        slots.as_deref().map_err(|error| Unavailable::Config(error.clone()))
-    }
-
-    /// Starts the child if it has not been started, or has ended since.
-    async fn running(&self, slot: &Slot) -> Result<Arc<Running>, Unavailable> {
-        let unavailable = |error| Unavailable::Child(slot.name.clone(), error);
-        let mut state = slot.state.lock().await;
-        match &*state {
-            State::Running(running) if running.child.is_running() => {
-                return Ok(Arc::clone(running));
-            }
-            State::Failed(at, error) if at.elapsed() < RETRY_DELAY => {
-                return Err(unavailable(error.clone()));
-            }
-            _ => {}
+        let updated = Self(slots.collect());
+        for gone in
+            self.0.iter().filter(|slot| !updated.0.iter().any(|kept| Arc::ptr_eq(kept, slot)))
+        {
+            tokio::spawn(Arc::clone(gone).detach(Arc::clone(client)));
         }
-        let started = self.start(slot).await.map(Arc::new);
-        *state = started
-            .clone()
-            .map_or_else(|error| State::Failed(Instant::now(), error), State::Running);
-        started.map_err(unavailable).inspect_err(|error| self.report(error))
+        updated
     }
 
-    async fn start(&self, slot: &Slot) -> Result<Running, ChildError> {
-        let launch = slot.launch.as_ref().map_err(|error| ChildError::Start(error.to_string()))?;
-        let child = Child::spawn(launch, &self.workspace.dir, self.client.clone())?;
-        let limit = self.workspace.env.get("EVOKORE_CHILD_SERVER_BOOT_TIMEOUT_MS");
-        let limit = limit
-            .and_then(|ms| ms.parse().ok())
-            .map_or(DEFAULT_BOOT_TIMEOUT, Duration::from_millis);
-        let tools = tokio::time::timeout(limit, catalogue::load(&child, &slot.name)).await;
-        let tools = tools
-            .map_err(|_| ChildError::Start(format!("it did not start within {limit:?}")))??;
-        Ok(Running { name: slot.name.clone(), child, tools })
+    /// Starts, side by side, those whose tools are not known.
+    pub async fn complete_catalogues(&self) {
+        join_all(self.0.iter().filter(|slot| slot.needs_listing()).map(Slot::running)).await;
     }
 
-    fn report(&self, problem: &impl std::error::Error) {
-        tracing::warn!("{problem}");
-        self.client.send_now(rpc::notice(&problem.to_string()));
+    /// Those whose tools or prompts could have this name; one that is known to have it first.
+    pub fn owners(&self, name: &str) -> Vec<&Arc<Slot>> {
+        let knows =
+            |slot: &Slot| slot.catalogue().is_some_and(|catalogue| catalogue.tool(name).is_some());
+        let mut owners: Vec<_> =
+            self.0.iter().filter(|slot| slot.spec.naming.could_be_ours(name)).collect();
+        owners.sort_by_cached_key(|slot| (!knows(slot), std::cmp::Reverse(slot.name().len())));
+        owners
     }
+
+    /// Passes a client's notification to those that run.
+    pub fn notify(&self, method: &str, params: &Object) {
+        let running = self.0.iter().filter_map(|slot| slot.child_if_running());
+        running
+            .filter(|child| child.era == Era::Handshake)
+            .for_each(|child| child.notify(method, params));
+    }
+
+    pub async fn pass_log_level(&self, client: &Client) {
+        let running = self.0.iter().filter_map(|slot| slot.child_if_running());
+        join_all(running.map(|child| async move { Slot::pass_log_level(&child, client).await }))
+            .await;
+    }
+
+    pub async fn leave(&self, client: &Arc<Client>) {
+        join_all(self.0.iter().map(|slot| Arc::clone(slot).detach(Arc::clone(client)))).await;
+    }
+}
+
+fn obtain(spec: Spec, client: &Arc<Client>, plan: &Plan) -> Arc<Slot> {
+    // Clients that fill the entry in differently, as with their own tokens, do not share.
+    let own = |spec: &Spec| {
+        (
+            spec.config.clone(),
+            spec.naming.clone(),
+            spec.entry.clone(),
+            spec.launch.clone().map(|launch| launch.own_values),
+        )
+    };
+    let is_shareable =
+        |slot: &Arc<Slot>| spec.shared && own(&slot.spec) == own(&spec) && slot.attach(client);
+    plan.pool.slots().into_iter().find(is_shareable).unwrap_or_else(|| {
+        let mut audience =
+            client.state.lock().capabilities.as_object().cloned().unwrap_or_default();
+        // Extensions change the shape of results, and are not bridged.
+        audience.remove("extensions");
+        let (store, actor) = (plan.store.clone(), plan.actor.clone());
+        let slot = Slot::new(
+            spec,
+            store,
+            actor,
+            plan.dir.into(),
+            audience.into(),
+            plan.settings.boot_timeout,
+        );
+        slot.attach(client);
+        plan.pool.0.lock().push(Arc::downgrade(&slot));
+        slot
+    })
 }

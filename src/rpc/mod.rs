@@ -126,12 +126,48 @@ pub fn raw(value: &(impl Serialize + ?Sized)) -> Raw {
     serde_json::value::to_raw_value(value).expect("our messages have only text keys")
 }
 
+/// JSON text from anywhere, fit to go into a frame.
+pub fn parse(json: &str) -> Option<Raw> {
+    serde_json::from_str(json).ok().map(on_one_line)
+}
+
+/// A JSON object whose fields stay raw. It is empty for anything but an object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Object(pub indexmap::IndexMap<String, Raw>);
+
+impl Object {
+    pub fn of(json: Option<&RawValue>) -> Self {
+        json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+    }
+
+    pub fn raw(&self, field: &str) -> Option<&RawValue> {
+        self.0.get(field).map(|value| &**value).filter(|value| value.get() != "null")
+    }
+
+    pub fn get<T: serde::de::DeserializeOwned>(&self, field: &str) -> Option<T> {
+        serde_json::from_str(self.raw(field)?.get()).ok()
+    }
+
+    pub fn set(&mut self, field: &str, value: &(impl Serialize + ?Sized)) {
+        self.0.insert(field.into(), raw(value));
+    }
+
+    pub fn with(mut self, field: &str, value: &(impl Serialize + ?Sized)) -> Self {
+        self.set(field, value);
+        self
+    }
+
+    pub fn take(&mut self, field: &str) -> Option<Raw> {
+        self.0.shift_remove(field)
+    }
+}
+
 /// Puts JSON on one line. A line break in valid JSON is never inside a string.
 pub fn on_one_line(json: &RawValue) -> Raw {
     RawValue::from_string(json.get().replace(['\n', '\r'], " ")).expect("only spacing changed")
 }
 
-pub fn request(id: u64, method: &str, params: &RawValue) -> String {
+pub fn request(id: impl std::fmt::Display, method: &str, params: &RawValue) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{},"params":{params}}}"#, raw(method)) + "\n"
 }
 

@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 
 /// Senders wait once a peer that does not read has this much queued.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
+const BUSY_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct Outbox {
@@ -37,6 +38,15 @@ impl Outbox {
         let size = line.len().min(MAX_QUEUED_BYTES) as u32;
         let room = Arc::clone(&self.room).acquire_many_owned(size).await.ok();
         let _ = self.queue.send((line, room));
+    }
+
+    /// For a notification, which is dropped rather than let a flood of them delay replies.
+    pub fn send_unless_busy(&self, line: String) {
+        let is_busy = MAX_QUEUED_BYTES - self.room.available_permits() > BUSY_BYTES;
+        let room = Arc::clone(&self.room).try_acquire_many_owned(line.len() as u32);
+        if let Some(room) = room.ok().filter(|_| !is_busy) {
+            let _ = self.queue.send((line, Some(room)));
+        }
     }
 
     /// For a small line from a place that cannot wait.

@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::schema::expectation;
+use crate::config::nearest;
 use crate::managers::tool::ToolError;
 use crate::rpc::{self, Raw};
 
@@ -51,6 +52,13 @@ pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Chec
 /// decoded where the schema wants something else.
 fn conform(property: &Value, given: &RawValue) -> Option<Raw> {
     let Some(wanted) = property["type"].as_str() else { return Some(given.to_owned()) };
+    if wanted == "object" {
+        // Kept as it was written, since it may be a child's arguments.
+        let decoded =
+            serde_json::from_str::<String>(given.get()).ok().and_then(|text| rpc::parse(&text));
+        return Some(decoded.unwrap_or_else(|| given.to_owned()))
+            .filter(|object| object.get().starts_with('{'));
+    }
     let value = match serde_json::from_str(given.get()).ok()? {
         Value::String(text) if wanted != "string" => serde_json::from_str(&text).ok()?,
         value => value,
@@ -86,16 +94,6 @@ fn unknown(name: &str, schema: &Value) -> ToolError {
         &quoted(name),
         format!("is not a parameter.{guess} The parameters are {}.", known.join(", ")),
     )
-}
-
-/// The name that `wrong` is most likely a misspelling of.
-pub(super) fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let wrong = quoted(wrong).to_lowercase();
-    let scored = names.map(|name| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name));
-    scored
-        .filter(|(score, _)| *score > 0.85)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
 }
 
 pub(super) fn quoted(text: &str) -> String {

@@ -11,13 +11,13 @@ use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::greeting::{Greeting, HELLO, Role, Versioned, Welcome};
+use super::greeting::{Greeting, HELLO, Versioned, Welcome};
 use super::lifecycle::Lifecycle;
-use super::pipeline::{self, Failure, ToolCall};
+use super::pipeline::Failure;
 use super::session::Session;
-use super::{Server, operator, registry};
+use super::{Server, methods, operator};
 use crate::platform::{self, AsyncSocket, Process};
-use crate::rpc::{self, Frame, Line, LineReader, Outbox};
+use crate::rpc::{self, Frame, Line, LineReader, Object, Outbox, Raw};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 /// How long calls may go on after the client has left or the server has begun to stop.
@@ -29,16 +29,11 @@ const MAX_REQUESTS: u32 = 1024;
 const BYTES_PER_REQUEST: usize = 64 << 10;
 
 struct Connection {
-    server: Arc<Server>,
     session: Arc<Session>,
     outbox: Outbox,
     lifecycle: Lifecycle,
     requests: Arc<Mutex<HashMap<String, Arc<Request>>>>,
     room: Arc<Semaphore>,
-    /// Ends waits for claims.
-    winding_down: CancellationToken,
-    /// Ends calls to children too.
-    out_of_time: CancellationToken,
 }
 
 struct Request {
@@ -60,16 +55,12 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
 
     if let Some(greeting) = greet(server, proven, &mut lines, &outbox).await {
         let session = Arc::new(Session::new(server, greeting, process, outbox.clone()));
-        let out_of_time = CancellationToken::new();
         let mut connection = Connection {
-            server: Arc::clone(server),
             lifecycle: Lifecycle::new(Arc::clone(&session), outbox.clone()),
             session,
             outbox: outbox.clone(),
             requests: Arc::default(),
             room: Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
-            winding_down: server.stopping.child_token(),
-            out_of_time,
         };
         let mut refusing = false;
         loop {
@@ -135,15 +126,23 @@ impl Connection {
             request.withdrawn.store(true, Ordering::Relaxed);
             return request.cancelled.cancel();
         }
+        if self.session.client.settle(&frame) {
+            return;
+        }
         let routed = match frame.id.zip(frame.method.as_deref()) {
-            Some((id, "tools/call")) => self.call_tool(id, &frame).await,
-            Some((id, "tools/list")) => self.list_tools(id, &frame).await,
-            Some((id, method)) if self.session.role() != Role::Relay => {
-                let (server, session) = (Arc::clone(&self.server), Arc::clone(&self.session));
-                let (method, params) = (method.to_owned(), frame.params.map(RawValue::to_owned));
-                let work =
-                    |_| async move { operator::answer(&server, &session, &method, params).await };
-                self.spawn(id, &frame, self.winding_down.child_token(), work).await;
+            Some((id, method)) if methods::handles(method) => {
+                self.start_request(id, method, &frame).await
+            }
+            Some((id, method)) if !self.session.is_relay() => {
+                let (session, method, params) = (
+                    Arc::clone(&self.session),
+                    method.to_owned(),
+                    frame.params.map(RawValue::to_owned),
+                );
+                self.spawn(id, &frame, |_| async move {
+                    operator::answer(&session, &method, params).await
+                })
+                .await;
                 Ok(())
             }
             _ => self.lifecycle.receive(&frame, line.bytes().unwrap_or_default()).await,
@@ -153,43 +152,38 @@ impl Connection {
         }
     }
 
-    async fn call_tool(&self, id: &RawValue, frame: &Frame<'_>) -> Result<(), rpc::Error> {
-        let call: ToolCall = frame.params()?;
-        let era = self.lifecycle.era(call.meta.as_deref())?;
-        let is_native = registry::find(&call.name).is_some();
-        let cancelled =
-            if is_native { &self.winding_down } else { &self.out_of_time }.child_token();
-        let session = Arc::clone(&self.session);
-        let work = move |cancelled| async move {
-            Ok(era.complete(pipeline::call(&session, call, cancelled).await?))
+    async fn start_request(
+        &self,
+        id: &RawValue,
+        method: &str,
+        frame: &Frame<'_>,
+    ) -> Result<(), rpc::Error> {
+        let params: Object = frame.params()?;
+        let era = self.lifecycle.era(params.raw("_meta"))?;
+        let request = |cancelled| methods::Request {
+            id: id.to_owned(),
+            method: method.into(),
+            params,
+            era,
+            cancelled,
         };
-        self.spawn(id, frame, cancelled, work).await;
+        self.spawn(id, frame, |cancelled| {
+            methods::answer(Arc::clone(&self.session), request(cancelled))
+        })
+        .await;
         Ok(())
     }
 
-    async fn list_tools(&self, id: &RawValue, frame: &Frame<'_>) -> Result<(), rpc::Error> {
-        let era = self.lifecycle.era_of_listing(frame)?;
-        let session = Arc::clone(&self.session);
-        let work = move |cancelled: CancellationToken| async move {
-            let tools = cancelled.run_until_cancelled(pipeline::list(&session)).await;
-            Ok(era.listing(
-                &tools.ok_or_else(|| rpc::Error::internal_error("cut short; try again", None))?,
-            ))
-        };
-        self.spawn(id, frame, self.out_of_time.child_token(), work).await;
-        Ok(())
-    }
-
-    /// Answers a request beside the others. `work` gives the JSON of its result.
+    /// Answers a request beside the others.
     async fn spawn<F>(
         &self,
         id: &RawValue,
         frame: &Frame<'_>,
-        cancelled: CancellationToken,
         work: impl FnOnce(CancellationToken) -> F,
     ) where
-        F: Future<Output = Result<String, Failure>> + Send + 'static,
+        F: Future<Output = Result<Raw, Failure>> + Send + 'static,
     {
+        let cancelled = self.session.ended.child_token();
         let weight = 1 + frame.params.map_or(0, |params| params.get().len() / BYTES_PER_REQUEST);
         let room = Arc::clone(&self.room).acquire_many_owned(weight as u32).await;
         let work = work(cancelled.clone());
@@ -199,7 +193,7 @@ impl Connection {
         let (requests, outbox) = (Arc::clone(&self.requests), self.outbox.clone());
         tokio::spawn(async move {
             let reply = match work.await {
-                Ok(result) => rpc::result(&id, &result),
+                Ok(result) => rpc::result(&id, result.get()),
                 Err(Failure(error)) => rpc::error(&id, &error),
             };
             requests.lock().remove(&key);
@@ -212,10 +206,11 @@ impl Connection {
 
     /// Claims are released only after the calls that may rely on them have finished.
     async fn finish(self, client_left: bool) {
-        self.winding_down.cancel();
+        self.session.winding_down.cancel();
+        self.session.client.leave();
         let all_done = || self.room.acquire_many(MAX_REQUESTS);
         if tokio::time::timeout(FINISH_PATIENCE, all_done()).await.is_err() {
-            self.out_of_time.cancel();
+            self.session.ended.cancel();
             let _ = tokio::time::timeout(FLUSH_PATIENCE, all_done()).await;
         }
         self.session.end(client_left).await;

@@ -3,76 +3,75 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use tokio_util::sync::CancellationToken;
 
-use super::pipeline::{Failure, ToolCall, tool_error};
+use super::gate::{Gate, fingerprint};
+use super::pipeline::{Context, Failure, ToolCall, text_error};
 use super::session::Session;
+use super::setup::Setup;
 use crate::managers::projects::Place;
-use crate::managers::tool::ToolError;
 use crate::managers::{Caller, paths};
 use crate::policy::redact::Redactor;
-use crate::proxy::{ChildError, ChildTool, Running};
-use crate::rpc::{self, Raw};
+use crate::proxy::{ChildError, ChildTool, Reply, Slot};
+use crate::rpc::{self, Object, Raw};
 use crate::store::{EventKind, NewEvent, StoreError};
 
 const MAX_RECORDED_PATHS: usize = 200;
 const MAX_PATH_BYTES: usize = 4096;
-/// `_meta` keys that describe the client's lifecycle with us, not ours with the child.
-const LIFECYCLE_META: [&str; 3] = [
-    "io.modelcontextprotocol/protocolVersion",
-    "io.modelcontextprotocol/clientCapabilities",
-    "io.modelcontextprotocol/clientInfo",
-];
 
 pub(super) async fn call(
     session: &Session,
-    running: &Running,
-    tool: &ChildTool,
+    setup: &Setup,
+    place: Arc<Place>,
+    (slot, tool): (&Arc<Slot>, &ChildTool),
     call: ToolCall,
-    cancelled: &CancellationToken,
-) -> Result<String, Failure> {
-    let place = match session.place(None, !tool.read_only).await {
-        Ok(place) => place,
-        Err(error) => return Ok(tool_error(&error)),
+    context: &Context,
+) -> Result<Raw, Failure> {
+    let mut arguments = call.arguments.map(|arguments| tool.decode_arguments(arguments));
+    let origin = Some((slot.name(), tool.name.as_str()));
+    let gate = Gate {
+        session,
+        setup,
+        place: &place,
+        tool: tool.subject(call.indirect),
+        origin,
+        redactor: Some(&slot.redactor),
     };
-    session.note_call(&place);
-    let params = params_for_child(tool, &call);
-    let record = Record {
-        caller: Arc::clone(session.caller()),
-        place,
-        tool: call.name,
-        arguments: call.arguments,
-        redactor: running.child.redactor(),
+    let rule = match gate.admit(&mut arguments, call.token, context).await {
+        Ok(rule) => rule,
+        Err(refusal) => return Ok(text_error(&refusal.message)),
     };
-    let store = &session.services.store;
+    let mut params = call.rest.with("name", &tool.name);
+    params.0.extend(arguments.clone().map(|arguments| ("arguments".into(), arguments)));
+    let record = Record::new(session, place, slot, tool.listed_name.clone(), arguments, rule);
+
+    let store = &session.server.services.store;
     // A call that may change something is on disk before the child sees it.
     let announced = match (!tool.read_only).then(|| record.event(Map::new())) {
-        Some(event) => {
-            let appended = store
-                .write(move |tx| Ok::<_, StoreError>((tx.append(event.clone())?, event.clone())));
-            match appended.await {
-                Ok(announced) => Some(announced),
-                Err(error) => return Ok(tool_error(&not_recorded(&error))),
+        Some(event) => match store
+            .write(move |tx| Ok::<_, StoreError>((tx.append(event.clone())?, event.clone())))
+            .await
+        {
+            Ok(announced) => Some(announced),
+            Err(error) => {
+                return Ok(text_error(&format!(
+                    "The call was not made, because it could not be recorded: {error}"
+                )));
             }
-        }
+        },
         None => None,
     };
-
-    let started = Instant::now();
-    let reply = running.child.request("tools/call", &params, cancelled).await.and_then(|result| {
-        let is_object = result.get().starts_with('{');
-        if is_object {
-            Ok(result)
-        } else {
-            Err(ChildError::Unusable("its result is not an object".into()))
-        }
-    });
-    let mut outcome = outcome(&reply, &record.redactor);
-    outcome.insert("ms".into(), json!(started.elapsed().as_millis()));
+    let (reply, outcome) = request(setup, slot, "tools/call", &params, Some(tool), context).await;
+    let (failed, mut failures) = (outcome["ok"] == false, session.failures.lock());
+    if failed || !failures.is_empty() {
+        failures.note(
+            fingerprint(&tool.listed_name, record.arguments.as_deref()),
+            failed,
+            Instant::now(),
+        );
+    }
     store.observe(move || match announced {
         Some((seq, event)) => NewEvent {
             kind: EventKind::CallResult,
@@ -82,51 +81,63 @@ pub(super) async fn call(
         },
         None => record.event(outcome),
     });
-    match reply {
-        Ok(result) => Ok(Box::<str>::from(result).into()),
-        Err(ChildError::Answered(error)) => Err(Failure(error)),
-        Err(error) => {
-            let message = format!(
-                "the outcome of the call to the server '{}' is unknown: {error}",
-                running.name
-            );
-            Err(rpc::Error::internal_error(message, None).into())
+    if params.raw("task").is_some() {
+        reply.iter().for_each(|created| session.routes.note_task(created, slot));
+    }
+    reply.map_err(|error| failure(slot, error))
+}
+
+/// Sends a request within the client's time limit. Returns its reply, and what is recorded of that.
+pub(super) async fn request(
+    setup: &Setup,
+    slot: &Arc<Slot>,
+    method: &str,
+    params: &Object,
+    tool: Option<&ChildTool>,
+    context: &Context,
+) -> (Reply, Map<String, Value>) {
+    let started = Instant::now();
+    let asking =
+        context.cancelled.run_until_cancelled(slot.request(method, params, &context.asker, tool));
+    let reply = match setup.settings.request_timeout {
+        Some(limit) => tokio::time::timeout(limit, asking)
+            .await
+            .unwrap_or(Some(Err(ChildError::Unknown(format!("it timed out after {limit:?}"))))),
+        None => asking.await,
+    };
+    let reply = reply.unwrap_or_else(|| Err(ChildError::Unknown("the call was cancelled".into())));
+    let mut outcome = outcome(&reply, &slot.redactor);
+    outcome.insert("ms".into(), json!(started.elapsed().as_millis()));
+    (reply, outcome)
+}
+
+pub(super) fn failure(slot: &Slot, error: ChildError) -> Failure {
+    let message = match error {
+        ChildError::Answered(error) => return Failure(error),
+        ChildError::Unreachable(cause) => {
+            format!("the request did not reach the server '{}': {cause}", slot.name())
         }
-    }
-}
-
-fn not_recorded(error: &StoreError) -> ToolError {
-    let message = format!("The call was not made, because it could not be recorded: {error}");
-    ToolError::Refused { message, details: json!({}) }
-}
-
-fn params_for_child(tool: &ChildTool, call: &ToolCall) -> Raw {
-    #[derive(Serialize)]
-    struct Params<'a> {
-        name: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        arguments: Option<&'a RawValue>,
-        #[serde(rename = "_meta", skip_serializing_if = "IndexMap::is_empty")]
-        meta: IndexMap<String, &'a RawValue>,
-    }
-    let meta = call.meta.as_ref().and_then(|meta| serde_json::from_str(meta.get()).ok());
-    let mut meta: IndexMap<String, _> = meta.unwrap_or_default();
-    meta.retain(|key, _| !LIFECYCLE_META.contains(&key.as_str()));
-    rpc::raw(&Params { name: &tool.name, arguments: call.arguments.as_deref(), meta })
+        ChildError::Unknown(cause) => format!(
+            "the outcome of the request to the server '{}' is unknown: {cause}",
+            slot.name()
+        ),
+    };
+    rpc::Error::internal_error(message, None).into()
 }
 
 /// What is recorded of a reply: its size, and its text only if it is an error.
-fn outcome(reply: &Result<Raw, ChildError>, redactor: &Redactor) -> Map<String, Value> {
+fn outcome(reply: &Reply, redactor: &Redactor) -> Map<String, Value> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Verdict {
         is_error: bool,
     }
+    let is_error = |result: &str| {
+        result.contains("isError")
+            && serde_json::from_str(result).is_ok_and(|verdict: Verdict| verdict.is_error)
+    };
     let error = match reply {
-        Ok(result)
-            if serde_json::from_str::<Verdict>(result.get())
-                .is_ok_and(|verdict| verdict.is_error) =>
-        {
+        Ok(result) if is_error(result.get()) => {
             let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
             Some(result["content"][0]["text"].as_str().unwrap_or_default().to_owned())
         }
@@ -141,45 +152,74 @@ fn outcome(reply: &Result<Raw, ChildError>, redactor: &Redactor) -> Map<String, 
     outcome
 }
 
-struct Record {
+/// All that the event of a request to a child is made from.
+pub(super) struct Record {
     caller: Arc<Caller>,
     place: Arc<Place>,
     tool: String,
     arguments: Option<Raw>,
+    rule: String,
     redactor: Arc<Redactor>,
 }
 
 impl Record {
-    fn event(&self, mut body: Map<String, Value>) -> NewEvent {
-        let arguments = serde_json::from_str(self.arguments.as_ref().map_or("{}", |raw| raw.get()));
-        let arguments: Value =
-            arguments.unwrap_or_else(|error| format!("[not recorded: {error}]").into());
-        body.insert("arguments".into(), self.redactor.value(&arguments));
-        let event = NewEvent::new(EventKind::Call, self.caller.actor(&self.place), &body.into());
-        NewEvent { tool: Some(self.tool.clone()), paths: self.paths(&arguments), ..event }
+    pub fn new(
+        session: &Session,
+        place: Arc<Place>,
+        slot: &Slot,
+        tool: String,
+        arguments: Option<Raw>,
+        rule: String,
+    ) -> Self {
+        Self {
+            caller: Arc::clone(session.caller()),
+            place,
+            tool,
+            arguments,
+            rule,
+            redactor: Arc::clone(&slot.redactor),
+        }
     }
 
-    /// The files that a call names, going by the names of its arguments.
-    fn paths(&self, arguments: &Value) -> Vec<String> {
-        let named =
-            arguments.as_object().into_iter().flatten().filter(|(name, _)| names_a_path(name));
-        let values = named.flat_map(|(_, value)| {
-            value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-        });
-        let is_path = |text: &&str| {
-            let is_url = text.contains("://") && !text.starts_with("file:");
-            !text.is_empty()
-                && text.len() <= MAX_PATH_BYTES
-                && !text.contains(['\n', '\0'])
-                && !is_url
-        };
-        let shown =
-            values.filter_map(Value::as_str).filter(is_path).take(MAX_RECORDED_PATHS).map(|text| {
-                let real = paths::resolve(text, &self.place.dir, self.caller.user_home.as_deref());
-                self.redactor.text(&paths::shown(&real, &self.place.root))
-            });
-        shown.collect()
+    pub fn event(&self, mut body: Map<String, Value>) -> NewEvent {
+        body.insert(
+            "arguments".into(),
+            self.redactor.json(self.arguments.as_ref().map_or("{}", |raw| raw.get())),
+        );
+        body.insert("rule".into(), self.rule.as_str().into());
+        let event = NewEvent::new(EventKind::Call, self.caller.actor(&self.place), &body.into());
+        let paths =
+            paths_named(self.arguments.as_deref(), &self.place, &self.caller, &self.redactor);
+        NewEvent { tool: Some(self.tool.clone()), paths, ..event }
     }
+}
+
+/// The files that a call names, going by the names of its arguments.
+pub(super) fn paths_named(
+    arguments: Option<&RawValue>,
+    place: &Place,
+    caller: &Caller,
+    redactor: &Redactor,
+) -> Vec<String> {
+    let fields: indexmap::IndexMap<String, &RawValue> = arguments
+        .and_then(|arguments| serde_json::from_str(arguments.get()).ok())
+        .unwrap_or_default();
+    let texts = fields.iter().filter(|(name, _)| names_a_path(name)).flat_map(|(_, value)| {
+        serde_json::from_str::<Vec<String>>(value.get())
+            .or_else(|_| serde_json::from_str(value.get()).map(|one| vec![one]))
+            .unwrap_or_default()
+    });
+    let is_path = |text: &String| {
+        let is_url = text.contains("://") && !text.starts_with("file:");
+        !text.is_empty() && text.len() <= MAX_PATH_BYTES && !text.contains(['\n', '\0']) && !is_url
+    };
+    let shown = texts.filter(is_path).take(MAX_RECORDED_PATHS).map(|text| {
+        redactor.text(&paths::shown(
+            &paths::resolve(&text, &place.dir, caller.user_home.as_deref()),
+            &place.root,
+        ))
+    });
+    shown.collect()
 }
 
 fn names_a_path(name: &str) -> bool {

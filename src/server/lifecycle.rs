@@ -1,5 +1,5 @@
-//! The MCP lifecycle, in both eras. rmcp answers all but the tool methods, whose payloads must
-//! stay raw because rmcp drops the fields that it does not know.
+//! The MCP lifecycle, in both eras. rmcp runs it; what passes to or from a child must stay raw,
+//! because rmcp drops the fields that it does not know.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,45 +11,16 @@ use rmcp::model::{
 };
 use rmcp::service::NotificationContext;
 use rmcp::{RoleServer, ServerHandler, ServiceExt};
-use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, mpsc};
 
-use super::greeting::Role;
 use super::session::Session;
-use crate::rpc::{self, Frame, Outbox, Raw};
+use crate::proxy::{Era, meta as keys};
+use crate::rpc::{self, Frame, Object, Outbox};
 
 /// A client that offers roots but never lists them is not waited for longer.
 const ROOTS_PATIENCE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Era {
-    /// Up to 2025-11-25: a session that `initialize` opens.
-    Handshake,
-    /// From 2026-07-28: each request stands alone.
-    Inline,
-}
-
-impl Era {
-    /// `result` is a JSON object.
-    pub fn complete(self, mut result: String) -> String {
-        if self == Self::Inline {
-            let is_empty = result[1..].trim_start().starts_with('}');
-            result.insert_str(
-                1,
-                if is_empty { r#""resultType":"complete""# } else { r#""resultType":"complete","# },
-            );
-        }
-        result
-    }
-
-    /// `tools` is a JSON array.
-    pub fn listing(self, tools: &str) -> String {
-        let caching =
-            if self == Self::Inline { r#""ttlMs":0,"cacheScope":"private","# } else { "" };
-        self.complete(format!(r#"{{{caching}"tools":{tools}}}"#))
-    }
-}
 
 pub(super) struct Lifecycle {
     session: Arc<Session>,
@@ -61,7 +32,7 @@ pub(super) struct Lifecycle {
 
 impl Lifecycle {
     pub fn new(session: Arc<Session>, outbox: Outbox) -> Self {
-        let initialized = session.role() != Role::Relay;
+        let initialized = !session.is_relay();
         Self { session, outbox, initialized, to_rmcp: None, answered: Arc::default() }
     }
 
@@ -94,26 +65,13 @@ impl Lifecycle {
                     missing.join(", ")
                 )));
             }
-            self.session.identify(meta.client_info().as_ref());
+            let capabilities = meta.get(keys::CAPABILITIES).cloned().unwrap_or_default();
+            self.session.meet(Era::Inline, meta.client_info().as_ref(), capabilities);
+            if let Some(level) = meta.get(keys::LOG_LEVEL).and_then(|level| level.as_str()) {
+                self.session.client.state.lock().log_level = Some(level.into());
+            }
         }
         Ok(era)
-    }
-
-    pub fn era_of_listing(&self, frame: &Frame) -> Result<Era, rpc::Error> {
-        #[derive(Deserialize)]
-        struct Listing {
-            #[serde(rename = "_meta")]
-            meta: Option<Raw>,
-            cursor: Option<String>,
-        }
-        let Listing { meta, cursor } = frame.params()?;
-        if cursor.is_some_and(|cursor| !cursor.is_empty()) {
-            return Err(rpc::Error::invalid_params(
-                "unknown cursor: all tools are on one page",
-                None,
-            ));
-        }
-        self.era(meta.as_deref())
     }
 
     pub async fn receive(&mut self, frame: &Frame<'_>, json: &[u8]) -> Result<(), rpc::Error> {
@@ -130,13 +88,26 @@ impl Lifecycle {
         let opens = frame.id.is_some() && frame.method.as_deref() == Some("initialize");
         if opens {
             let hello: InitializeRequestParams = frame.params()?;
-            self.session.identify(Some(&hello.client_info));
+            let capabilities = Object::of(frame.params).get("capabilities").unwrap_or_default();
+            self.session.meet(Era::Handshake, Some(&hello.client_info), capabilities);
             self.initialized = true;
         }
         let brings_roots = matches!(
             frame.method.as_deref(),
             Some("notifications/initialized" | "notifications/roots/list_changed")
         );
+        let is_for_children = |method: &&str| {
+            ["roots/list_changed", "tasks/status", "progress"]
+                .contains(&method.trim_start_matches("notifications/"))
+        };
+        if let Some(method) = frame
+            .method
+            .as_deref()
+            .filter(is_for_children)
+            .filter(|_| self.initialized && frame.id.is_none())
+        {
+            self.session.setup().children.notify(method, &Object::of(frame.params));
+        }
         if brings_roots && self.initialized && frame.id.is_none() {
             self.session.expect_roots();
         }
@@ -218,9 +189,20 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("evokore", crate::VERSION))
-            .with_instructions(include_str!("../../data/instructions.txt").trim())
+        // Children come and go with the config, so all that any could offer is declared.
+        let mut capabilities = json!({
+            "tools": {"listChanged": true}, "prompts": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true}, "logging": {}, "completions": {},
+        });
+        if self.0.client.state.lock().era == Some(Era::Handshake) {
+            capabilities["tasks"] =
+                json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}});
+        }
+        ServerConfig::new(
+            serde_json::from_value::<ServerCapabilities>(capabilities).unwrap_or_default(),
+        )
+        .with_server_info(Implementation::new("evokore", crate::VERSION))
+        .with_instructions(include_str!("../../data/instructions.txt").trim())
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {

@@ -2,28 +2,40 @@
 
 mod arguments;
 mod connection;
+mod exchange;
 mod forward;
+mod gate;
 pub mod greeting;
 mod lifecycle;
+mod methods;
 pub mod operator;
+mod overview;
+mod passthrough;
 mod pipeline;
 pub mod reference;
 mod registry;
 mod schema;
 mod session;
+mod setup;
+mod toolbox;
+mod workspace;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::workspace::Workspaces;
 use crate::config::Home;
 use crate::index::Index;
 use crate::managers::{Services, claims, memory};
 use crate::platform::{self, EndSignals, Listener};
+use crate::policy::rate::Buckets;
+use crate::proxy::Pool;
 use crate::store::{Store, StoreError};
 
 /// Longer than a stopping server can take to finish its calls.
@@ -53,6 +65,9 @@ struct Server {
     home: Home,
     options: Options,
     services: Arc<Services>,
+    workspaces: Workspaces,
+    pool: Pool,
+    buckets: Mutex<Buckets>,
     started: Instant,
     clients: watch::Sender<usize>,
     stopping: CancellationToken,
@@ -68,8 +83,17 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
     let listener = listen(&home)?;
     let services = Arc::new(Services::new(store.clone(), index));
     let (clients, stopping) = (watch::Sender::new(0), CancellationToken::new());
-    let server =
-        Arc::new(Server { home, options, services, started: Instant::now(), clients, stopping });
+    let server = Arc::new(Server {
+        home,
+        options,
+        services,
+        workspaces: Workspaces::default(),
+        pool: Pool::default(),
+        buckets: Mutex::default(),
+        started: Instant::now(),
+        clients,
+        stopping,
+    });
     tracing::info!("evokore {} is serving {}", crate::VERSION, server.home.path().display());
     ready();
 

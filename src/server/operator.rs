@@ -1,20 +1,27 @@
 //! Methods for a person's commands. They are not MCP tools, and no relay reaches them.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::ErrorCode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Server;
 use super::pipeline::{Failure, begin};
 use super::session::Session;
+use super::workspace::permissions_path;
+use crate::config;
+use crate::managers::approvals::{self, Request};
 use crate::managers::claims::{self, ClaimRelease};
 use crate::managers::memory::{MemoryStore, transfer};
 use crate::managers::tool::{Effect, Tool, ToolError};
+use crate::policy::permissions;
+use crate::proxy::{self, ChildStatus};
 use crate::rpc::{self, Raw};
+use crate::store::{StoreError, Verdict};
 
 pub const STATUS: &str = "evokore/status";
 pub const STOP: &str = "evokore/stop";
@@ -24,6 +31,12 @@ pub const FLUSH: &str = "evokore/flush";
 pub const ACTIVE: &str = "evokore/active";
 pub const IMPORT: &str = "evokore/memory/import";
 pub const FORCE_RELEASE: &str = "evokore/claim/release";
+pub const APPROVALS: &str = "evokore/approvals";
+pub const DECIDE: &str = "evokore/approvals/decide";
+pub const HALT: &str = "evokore/halt";
+pub const RESUME: &str = "evokore/resume";
+/// Accepts the changes to a server's tools.
+pub const CONFIRM: &str = "evokore/servers/confirm";
 
 const STATUS_PATIENCE: Duration = Duration::from_millis(50);
 
@@ -38,6 +51,15 @@ pub struct Status {
     pub clients: usize,
     pub events: u64,
     pub index: IndexStatus,
+    /// Since when, if work is halted.
+    pub halted: Option<String>,
+    pub pending_approvals: usize,
+    /// The children of all connected clients.
+    pub servers: Vec<ChildStatus>,
+    /// Tools that have changed since they were confirmed, each with the fields that differ.
+    pub changed_tools: BTreeMap<String, Vec<String>>,
+    /// What is wrong with the config and the permissions that this command would use.
+    pub problems: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,19 +69,33 @@ pub struct IndexStatus {
     pub complete: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Decide {
+    pub id: String,
+    pub verdict: Verdict,
+    pub always: bool,
+}
+
 pub(super) async fn answer(
-    server: &Server,
-    session: &Session,
+    session: &Arc<Session>,
     method: &str,
     params: Option<Raw>,
-) -> Result<String, Failure> {
-    let begin = |tool| begin(session, tool, None, Effect::Changes, server.stopping.clone());
+) -> Result<Raw, Failure> {
+    let (server, actor) = (&session.server, session.actor_without_project());
+    let (store, begin) =
+        (&server.services.store, |tool| begin(session, tool, None, Effect::Changes));
     let answered = async {
         Ok::<_, ToolError>(Some(match method {
-            STATUS => rpc::raw(&status(server).await?),
-            STOP => rpc::raw(&server.stopping.cancel()),
-            FLUSH => rpc::raw(&session.services.store.flush().await?),
-            ACTIVE => rpc::raw(&session.note_activity()),
+            STATUS => rpc::raw(&status(session).await?),
+            STOP => {
+                server.stopping.cancel();
+                Raw::default()
+            }
+            FLUSH => store.flush().await.map(|()| Raw::default())?,
+            ACTIVE => {
+                session.note_activity();
+                Raw::default()
+            }
             IMPORT => rpc::raw(
                 &transfer::import(&begin(MemoryStore::NAME).await?, &parse::<Vec<Raw>>(params)?)
                     .await?,
@@ -67,11 +103,35 @@ pub(super) async fn answer(
             FORCE_RELEASE => rpc::raw(
                 &claims::force_release(&begin(ClaimRelease::NAME).await?, parse(params)?).await?,
             ),
+            APPROVALS => rpc::raw(
+                &store
+                    .read(|view| approvals::live(view, actor.scope.tenant))?
+                    .into_iter()
+                    .map(Request::from)
+                    .collect::<Vec<_>>(),
+            ),
+            DECIDE => rpc::raw(&decide(session, parse(params)?).await?),
+            HALT | RESUME => {
+                let halt = (method == HALT)
+                    .then(|| parse::<[Option<String>; 1]>(params).map(|[reason]| reason))
+                    .transpose()?;
+                rpc::raw(
+                    &store.write(move |tx| approvals::set_halt(tx, &actor, halt.clone())).await?,
+                )
+            }
+            CONFIRM => {
+                let ([name], config): ([String; 1], _) =
+                    (parse(params)?, session.config_path.to_string_lossy().into_owned());
+                let confirmed =
+                    store.write(move |tx| proxy::confirm(tx, &actor, &config, &name, None)).await?;
+                server.pool.reload_confirmed();
+                rpc::raw(&confirmed)
+            }
             _ => return Ok(None),
         }))
     };
     match answered.await {
-        Ok(Some(result)) => Ok(result.get().into()),
+        Ok(Some(result)) => Ok(result),
         Ok(None) => Err(rpc::Error::new(
             ErrorCode::METHOD_NOT_FOUND,
             format!("unknown method {method}"),
@@ -87,7 +147,51 @@ fn parse<T: DeserializeOwned>(params: Option<Raw>) -> Result<T, ToolError> {
     parsed.map_err(|error| ToolError::argument("params", format!("are not valid: {error}")))
 }
 
-async fn status(server: &Server) -> Result<Status, ToolError> {
+async fn decide(
+    session: &Session,
+    Decide { id, verdict, always }: Decide,
+) -> Result<Request, ToolError> {
+    let refused = |message: String| ToolError::Refused { message, details: json!({}) };
+    let by = session.actor_without_project();
+    let decided = session.server.services.store.write(move |tx| {
+        let unknown = || {
+            refused(
+                "no request has that id, or it has expired; `evokore approvals` lists them".into(),
+            )
+        };
+        let approval = approvals::find(tx, by.scope.tenant, &id)?.ok_or_else(unknown)?;
+        if always {
+            let path = permissions_path(Path::new(&approval.config));
+            let text = config::read_file(&path).and_then(|text| {
+                permissions::with_always(
+                    &text.unwrap_or_default(),
+                    &approval.tool,
+                    &approval.signature,
+                )
+            });
+            config::write_file(&path, &text.map_err(refused)?)
+                .map_err(|error| refused(format!("{}: {error}", path.display())))?;
+            if let Some((server, tool)) = &approval.origin {
+                proxy::confirm(tx, &by, &approval.config, server, Some(tool))?;
+            }
+        }
+        Ok::<_, ToolError>(approvals::decide(
+            tx,
+            approval,
+            verdict,
+            &by,
+            if always { "command, for good" } else { "command" },
+        )?)
+    });
+    let decided = decided.await?;
+    if always {
+        session.server.pool.reload_confirmed();
+    }
+    Ok(decided.into())
+}
+
+async fn status(session: &Session) -> Result<Status, ToolError> {
+    let (server, tenant) = (&session.server, session.caller().tenant);
     let index = Arc::clone(&server.services.index);
     let index = tokio::task::spawn_blocking(move || {
         index
@@ -95,6 +199,22 @@ async fn status(server: &Server) -> Result<Status, ToolError> {
             .map(|complete| IndexStatus { pending: index.pending(), complete })
     });
     let index = index.await.map_err(|_| ToolError::Internal)??;
+    let (halt, approvals, catalogues) = server.services.store.read(|view| {
+        Ok::<_, StoreError>((
+            view.halt(tenant)?,
+            approvals::live(view, tenant)?,
+            view.catalogues(tenant)?,
+        ))
+    })?;
+    let changed = catalogues.into_iter().flat_map(|catalogue| {
+        catalogue
+            .changed
+            .into_iter()
+            .map(move |(tool, fields)| (format!("{}_{tool}", catalogue.server), fields))
+    });
+    let servers = server.pool.slots().iter().map(|slot| slot.status()).collect();
+    let setup = session.setup();
+    let entries = setup.workspace.config.servers.values().filter_map(|entry| entry.as_ref().err());
     Ok(Status {
         pid: std::process::id(),
         version: crate::VERSION.into(),
@@ -103,5 +223,19 @@ async fn status(server: &Server) -> Result<Status, ToolError> {
         clients: server.clients.borrow().saturating_sub(1),
         events: server.services.store.head().borrow().0,
         index,
+        halted: halt.map(|halt| halt.since.to_string()),
+        pending_approvals: approvals
+            .iter()
+            .filter(|approval| approval.verdict == Verdict::Pending)
+            .count(),
+        servers,
+        changed_tools: changed.collect(),
+        problems: setup
+            .config_error
+            .iter()
+            .chain(entries)
+            .chain(setup.permissions().err())
+            .cloned()
+            .collect(),
     })
 }

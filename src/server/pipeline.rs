@@ -1,31 +1,44 @@
-//! The one path of every tool call: resolve the tool, check its arguments, run it, record it.
+//! The one path of every tool call: resolve the tool, check its arguments, pass the gate, run it,
+//! record it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::{self, Checked};
 use super::forward;
-use super::registry::{self, Native};
+use super::gate::Gate;
+use super::registry::{self, Native, Run};
 use super::session::Session;
-use crate::managers::projects::PERSONAL;
+use super::setup::Setup;
+use crate::config::nearest;
+use crate::managers::approvals::TOKEN_ARGUMENT;
+use crate::managers::projects::{PERSONAL, Place};
 use crate::managers::tool::{Call, Effect, ToolError};
+use crate::policy::permissions::DEFAULT_RULE;
 use crate::policy::redact::Redactor;
-use crate::rpc::{self, Raw};
+use crate::proxy::Asker;
+use crate::rpc::{self, Object, Raw};
 use crate::store::{EventKind, NewEvent};
 
-#[derive(Deserialize)]
+/// What a request has besides its params.
+pub(super) struct Context {
+    pub cancelled: CancellationToken,
+    pub asker: Asker,
+}
+
 pub(super) struct ToolCall {
     pub name: String,
     pub arguments: Option<Raw>,
-    #[serde(rename = "_meta")]
-    pub meta: Option<Raw>,
+    pub token: Option<String>,
+    /// Whether it came through `call_tool`.
+    pub indirect: bool,
+    /// The request's other params, which go to a child as they are.
+    pub rest: Object,
 }
 
 /// A JSON-RPC error object: ours, or a child's as it sent it.
@@ -37,120 +50,212 @@ impl From<rpc::Error> for Failure {
     }
 }
 
-/// The JSON array of tools. A name that is taken stays with the first to have it.
-pub(super) async fn list(session: &Session) -> String {
-    let children = session.children.all().await;
-    let mut names: HashSet<_> = registry::TOOLS.iter().map(|tool| tool.name).collect();
-    let proxied = children
-        .iter()
-        .flat_map(|running| &running.tools)
-        .filter(|tool| names.insert(&tool.exposed_name));
-    let native = registry::TOOLS.iter().map(Native::listing);
-    rpc::raw(&native.chain(proxied.map(|tool| tool.listing.clone())).collect::<Vec<_>>())
-        .get()
-        .into()
+impl ToolCall {
+    fn new(mut params: Object) -> Result<Self, rpc::Error> {
+        let name = params
+            .get("name")
+            .ok_or_else(|| rpc::Error::invalid_params("`name` must be the name of a tool", None))?;
+        let mut arguments = params.take("arguments").filter(|arguments| arguments.get() != "null");
+        let mut token = None;
+        if let Some(given) = arguments.as_mut().filter(|given| given.get().contains(TOKEN_ARGUMENT))
+        {
+            let mut fields = Object::of(Some(given));
+            token = fields.get(TOKEN_ARGUMENT);
+            if fields.take(TOKEN_ARGUMENT).is_some() {
+                *given = rpc::raw(&fields);
+            }
+        }
+        Ok(Self { name, arguments, token, indirect: false, rest: params })
+    }
 }
 
-/// The JSON object of the call's result.
 pub(super) async fn call(
-    session: &Session,
-    call: ToolCall,
-    cancelled: CancellationToken,
-) -> Result<String, Failure> {
-    if let Some(tool) = registry::find(&call.name) {
-        return Ok(native(session, tool, call.arguments, cancelled)
-            .await
-            .unwrap_or_else(|error| tool_error(&error)));
-    }
-    let found = cancelled.run_until_cancelled(session.children.find(&call.name)).await;
-    let name = arguments::quoted(&call.name);
-    let error = match found {
-        Some(Ok(Some((running, tool)))) => {
-            return forward::call(session, &running, &tool, call, &cancelled).await;
+    session: &Arc<Session>,
+    params: Object,
+    context: &Context,
+) -> Result<Raw, Failure> {
+    let (mut call, setup) = (ToolCall::new(params)?, session.setup());
+    while let Some(tool) = registry::find(&call.name) {
+        match native(session, &setup, tool, &mut call, context).await {
+            Ok(Some(result)) => return Ok(result),
+            Ok(None) => {}
+            Err(error) => return Ok(tool_error(&error)),
         }
-        Some(Ok(None)) => {
-            let guess = arguments::nearest(&name, registry::TOOLS.iter().map(|tool| tool.name));
-            let advice =
-                guess.map_or("see tools/list".into(), |name| format!("did you mean `{name}`?"));
+    }
+    let place = match session.place(None, false).await {
+        Ok(place) => place,
+        Err(error) => return Ok(text_error(&error.to_string())),
+    };
+    session.note_call(&place);
+    let mut cause = setup.config_error.clone();
+    for slot in setup.children.owners(&call.name) {
+        // An early call waits for its child, and is judged by what the child says now.
+        match context.cancelled.run_until_cancelled(slot.running()).await {
+            Some(Ok(_)) => {}
+            Some(Err(error)) => {
+                cause = Some(format!("the server '{}' is not available: {error}", slot.name()))
+            }
+            None => cause = Some("its server was still starting".into()),
+        }
+        let tool = slot
+            .catalogue()
+            .filter(|_| slot.is_running())
+            .and_then(|catalogue| catalogue.tool(&call.name).cloned());
+        if let Some(tool) = tool {
+            return forward::call(session, &setup, place, (slot, &tool), call, context).await;
+        }
+    }
+    let error = not_found(session, &setup, &place, &call.name, cause);
+    if call.indirect { Ok(text_error(&error.message)) } else { Err(error.into()) }
+}
+
+fn not_found(
+    session: &Session,
+    setup: &Arc<Setup>,
+    place: &Place,
+    name: &str,
+    cause: Option<String>,
+) -> rpc::Error {
+    let name = arguments::quoted(name);
+    let error = match cause {
+        Some(cause) => {
+            rpc::Error::internal_error(format!("`{name}` was not called: {cause}"), None)
+        }
+        None => {
+            let inventory = super::toolbox::inventory(session, setup);
+            let guess = nearest(&name, inventory.tools.iter().map(|tool| tool.name.as_str()));
+            let advice = guess.map_or("discover_tools finds tools".into(), |name| {
+                format!("did you mean `{name}`?")
+            });
             rpc::Error::invalid_params(format!("unknown tool `{name}`; {advice}"), None)
         }
-        Some(Err(unavailable)) => {
-            rpc::Error::internal_error(format!("`{name}` was not called: {unavailable}"), None)
-        }
-        None => rpc::Error::internal_error(
-            format!("`{name}` was not called: its server was still starting"),
-            None,
-        ),
     };
-    if let Ok(place) = session.place(None, false).await {
-        session.note_call(&place);
-        let body = json!({"ok": false, "error": Redactor::default().text(&error.message)});
-        let event = NewEvent::new(EventKind::Call, session.caller().actor(&place), &body);
-        session.services.store.observe(move || NewEvent { tool: Some(name), ..event });
-    }
-    Err(error.into())
+    let body = json!({"ok": false, "error": Redactor::default().text(&error.message)});
+    let event = NewEvent::new(EventKind::Call, session.caller().actor(place), &body);
+    session.server.services.store.observe(move || NewEvent { tool: Some(name), ..event });
+    error
 }
 
 /// Finds where a native call is made, and notes that it is.
 pub(super) async fn begin(
-    session: &Session,
+    session: &Arc<Session>,
     tool: &'static str,
     cwd: Option<&str>,
     effect: Effect,
-    cancelled: CancellationToken,
 ) -> Result<Call, ToolError> {
     let place = session.place(cwd, effect != Effect::Reads).await?;
     session.note_call(&place);
-    let (services, caller) = (Arc::clone(&session.services), Arc::clone(session.caller()));
-    Ok(Call { services, caller, place, tool, cancelled, recorded: false.into() })
+    let (services, caller) = (Arc::clone(&session.server.services), Arc::clone(session.caller()));
+    let (toolbox, cancelled) = (Arc::clone(session), session.winding_down.child_token());
+    Ok(Call { services, caller, toolbox, place, tool, cancelled, recorded: false.into() })
 }
 
+/// The result; or `None` for `call_tool`, which has made `request` the call that it holds.
 async fn native(
-    session: &Session,
+    session: &Arc<Session>,
+    setup: &Setup,
     tool: &'static Native,
-    given: Option<Raw>,
-    cancelled: CancellationToken,
-) -> Result<String, ToolError> {
+    request: &mut ToolCall,
+    context: &Context,
+) -> Result<Option<Raw>, ToolError> {
     let started = Instant::now();
-    let begin = |cwd, effect| begin(session, tool.name, cwd, effect, cancelled.clone());
-    let checked = arguments::check(&tool.input_schema, given.as_deref());
-    let (cwd, arguments) = match checked {
-        Ok(Checked { arguments, cwd }) => (cwd, Ok(arguments)),
-        Err(error) => (None, Err(error)),
+    let prepared = async {
+        let Checked { arguments, cwd } =
+            arguments::check(&tool.input_schema, request.arguments.as_deref())?;
+        Ok((begin(session, tool.name, cwd.as_deref(), tool.effect).await?, arguments))
     };
-    let (call, outcome) = match (begin(cwd.as_deref(), tool.effect).await, arguments) {
-        (Ok(call), Ok(arguments)) => {
-            let outcome = (tool.run)(&call, &arguments).await;
-            (call, outcome)
+    let (call, checked) = match prepared.await {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            record(
+                &begin(session, tool.name, None, Effect::Reads).await?,
+                tool,
+                request.arguments.take(),
+                Err(&error),
+                started,
+            );
+            return Err(error);
         }
-        (Ok(call), Err(error)) => (call, Err(error)),
-        // It is still recorded, where the session is.
-        (Err(error), _) => (begin(None, Effect::Reads).await?, Err(error)),
     };
-    if !call.recorded.load(Ordering::Relaxed) {
-        record(&call, tool, given, outcome.as_ref().err(), started);
+    let redactor = Redactor::default();
+    let gate = Gate {
+        session,
+        setup,
+        place: &call.place,
+        tool: tool.subject(),
+        origin: None,
+        redactor: (!tool.private).then_some(&redactor),
+    };
+    let rule = match gate.admit(&mut request.arguments, request.token.clone(), context).await {
+        Ok(rule) => rule,
+        Err(refusal) => {
+            return Err(ToolError::Refused {
+                message: refusal.message,
+                details: json!({"rule": refusal.rule}),
+            });
+        }
+    };
+    let Some(run) = tool.run else {
+        *request = unwrap_call(request, &checked)?;
+        return Ok(None);
+    };
+    let outcome = run_until_done(run, &call, &checked, &context.cancelled).await;
+    // A change is its own record, which names no rule.
+    if !call.recorded.load(Ordering::Relaxed) || rule != DEFAULT_RULE {
+        record(
+            &call,
+            tool,
+            request.arguments.take(),
+            outcome.as_ref().map(|_| rule.as_str()),
+            started,
+        );
     }
-    let output = outcome?;
-    if !call.place.is_personal {
-        return Ok(tool_result(output.get(), &output, false));
+    let mut output = outcome?;
+    if call.place.is_personal && tool.in_project {
+        let note = format!(
+            "No project directory is known, so this used the project '{PERSONAL}'. Pass cwd to name one."
+        );
+        output = rpc::raw(&Object::of(Some(&output)).with("projectNote", &note));
     }
-    let note = format!(
-        "No project directory is known, so this used the project '{PERSONAL}'. Pass cwd to name one."
-    );
-    let fields = output.get().strip_suffix('}').unwrap_or_default();
-    let output = RawValue::from_string(format!(r#"{fields},"projectNote":{}}}"#, rpc::raw(&note)));
-    output.map(|output| tool_result(output.get(), &output, false)).map_err(|_| ToolError::Internal)
+    Ok(Some(tool_result(output.get(), Some(&output), false)))
 }
 
+/// A native call is told of a cancellation and never dropped, so that it can leave things in order.
+async fn run_until_done(
+    run: Run,
+    call: &Call,
+    arguments: &Raw,
+    cancelled: &CancellationToken,
+) -> Result<Raw, ToolError> {
+    let mut running = run(call, arguments);
+    if let Some(outcome) = cancelled.run_until_cancelled(&mut running).await {
+        return outcome;
+    }
+    call.cancelled.cancel();
+    running.await
+}
+
+fn unwrap_call(outer: &mut ToolCall, checked: &Raw) -> Result<ToolCall, ToolError> {
+    if outer.indirect {
+        return Err(ToolError::argument("name", "must be another tool than call_tool"));
+    }
+    let mut params = std::mem::take(&mut outer.rest);
+    params.0.extend(Object::of(Some(checked)).0);
+    let inner = ToolCall::new(params).map_err(|_| ToolError::Internal)?;
+    Ok(ToolCall { indirect: true, token: inner.token.or(outer.token.take()), ..inner })
+}
+
+/// `outcome` has the rule that allowed the call.
 fn record(
     call: &Call,
     tool: &Native,
     arguments: Option<Raw>,
-    error: Option<&ToolError>,
+    outcome: Result<&str, &ToolError>,
     started: Instant,
 ) {
-    let mut body = json!({"ok": error.is_none(), "ms": started.elapsed().as_millis()});
-    let error = error.map(|error| match error {
+    let mut body =
+        json!({"ok": outcome.is_ok(), "rule": outcome.ok(), "ms": started.elapsed().as_millis()});
+    let error = outcome.err().map(|error| match error {
         ToolError::Argument { .. } if tool.private => "wrong arguments".into(),
         error => error.to_string(),
     });
@@ -159,8 +264,7 @@ fn record(
     call.services.store.observe(move || {
         let redactor = Redactor::default();
         if let Some(arguments) = arguments {
-            body["arguments"] =
-                redactor.value(&serde_json::from_str(arguments.get()).unwrap_or_default());
+            body["arguments"] = redactor.json(arguments.get());
         }
         if let Some(error) = error {
             body["error"] = redactor.text(&error).into();
@@ -170,20 +274,34 @@ fn record(
 }
 
 /// Some hosts show the model only the text, and others only the structured form.
-fn tool_result(text: &str, structured: &(impl Serialize + ?Sized), is_error: bool) -> String {
-    let (text, structured) = (rpc::raw(text), rpc::raw(structured));
-    let is_error = if is_error { r#","isError":true"# } else { "" };
-    format!(
-        r#"{{"content":[{{"type":"text","text":{text}}}],"structuredContent":{structured}{is_error}}}"#
-    )
+fn tool_result(text: &str, structured: Option<&Raw>, is_error: bool) -> Raw {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Reply<'a> {
+        content: Value,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        structured_content: Option<&'a Raw>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_error: bool,
+    }
+    rpc::raw(&Reply {
+        content: json!([{"type": "text", "text": text}]),
+        structured_content: structured,
+        is_error,
+    })
 }
 
-pub(super) fn tool_error(error: &ToolError) -> String {
+/// For a child's tool, whose `outputSchema` a client would hold any structured form against.
+pub(super) fn text_error(message: &str) -> Raw {
+    tool_result(message, None, true)
+}
+
+fn tool_error(error: &ToolError) -> Raw {
     let mut structured = match error {
         ToolError::Refused { details, .. } => details.clone(),
         ToolError::Argument { field, .. } => json!({"field": field}),
         _ => json!({}),
     };
     structured["error"] = error.to_string().into();
-    tool_result(&error.to_string(), &structured, true)
+    tool_result(&error.to_string(), Some(&rpc::raw(&structured)), true)
 }

@@ -22,6 +22,7 @@ pub fn markdown() -> String {
 
 fn section(tool: &Native) -> String {
     let effect = match tool.effect {
+        _ if tool.run.is_none() => "Policy judges the call that it holds.",
         Effect::Reads => "Read-only.",
         Effect::Changes => "Changes state.",
         Effect::Destroys => "Destructive.",
@@ -32,7 +33,9 @@ fn section(tool: &Native) -> String {
     let result_schema = (tool.result_schema)();
     let (parameters, result) =
         (table("Parameter", &tool.input_schema), table("Result", &result_schema));
-    format!("\n## `{}`\n\n{} {effect}\n{parameters}{result}", tool.name, tool.description)
+    let result = if result_schema.is_null() { "" } else { &result };
+    let unlisted = if tool.listed { "" } else { " Not in the default list." };
+    format!("\n## `{}`\n\n{} {effect}{unlisted}\n{parameters}{result}", tool.name, tool.description)
 }
 
 /// Nested fields follow their parent, except where an earlier row has the same ones.

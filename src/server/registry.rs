@@ -7,10 +7,14 @@ use serde_json::{Value, json};
 
 use super::schema;
 use crate::managers::claims::{ClaimAcquire, ClaimList, ClaimRelease, ClaimSweep};
+use crate::managers::discovery::{DescribeTool, DiscoverTools, ProxyServerStatus};
 use crate::managers::history::HistorySearch;
 use crate::managers::memory::{MemoryForget, MemoryList, MemorySearch, MemoryStore};
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
-use crate::rpc::{self, Raw};
+use crate::policy::permissions::Subject;
+use crate::rpc::{self, Object, Raw};
+
+pub(super) const CALL_TOOL: &str = "call_tool";
 
 pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
     vec![
@@ -23,6 +27,10 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<ClaimList>(),
         Native::of::<ClaimSweep>(),
         Native::of::<HistorySearch>(),
+        Native::of::<DiscoverTools>(),
+        Native::of::<DescribeTool>(),
+        call_tool(),
+        Native::of::<ProxyServerStatus>(),
     ]
 });
 
@@ -36,11 +44,36 @@ pub(super) struct Native {
     pub title: &'static str,
     pub description: &'static str,
     pub effect: Effect,
+    pub listed: bool,
+    pub in_project: bool,
     pub private: bool,
     pub input_schema: Value,
     pub result_schema: fn() -> Value,
-    /// Takes checked arguments, and gives a JSON object.
-    pub run: for<'a> fn(&'a Call, &'a Raw) -> BoxFuture<'a, Result<Raw, ToolError>>,
+    /// `None` for `call_tool`, which the pipeline unwraps.
+    pub run: Option<Run>,
+}
+
+/// Takes checked arguments, and gives a JSON object.
+pub(super) type Run = for<'a> fn(&'a Call, &'a Raw) -> BoxFuture<'a, Result<Raw, ToolError>>;
+
+fn call_tool() -> Native {
+    let properties = json!({
+        "name": {"type": "string", "description": "The tool's name"},
+        "arguments": {"type": "object", "description": "Its arguments"},
+    });
+    Native {
+        name: CALL_TOOL,
+        title: "Call Tool",
+        description: "Run any tool that discover_tools finds, and get its result as it is.",
+        // What it does is for the call that it holds to say.
+        effect: Effect::Reads,
+        listed: true,
+        in_project: false,
+        private: true,
+        input_schema: json!({"type": "object", "properties": properties, "required": ["name"]}),
+        result_schema: Value::default,
+        run: None,
+    }
 }
 
 impl Native {
@@ -50,10 +83,12 @@ impl Native {
             title: T::TITLE,
             description: T::DESCRIPTION,
             effect: T::EFFECT,
+            listed: T::LISTED,
+            in_project: T::IN_PROJECT,
             private: T::PRIVATE,
-            input_schema: schema::of_arguments::<T::Args>(),
+            input_schema: schema::of_arguments::<T::Args>(T::IN_PROJECT),
             result_schema: schema::of_result::<T::Output>,
-            run: |call, arguments| {
+            run: Some(|call, arguments| {
                 Box::pin(async {
                     let args = serde_json::from_str(arguments.get());
                     let args = args.map_err(|error| {
@@ -61,23 +96,38 @@ impl Native {
                     })?;
                     Ok(rpc::raw(&T::run(call, args).await?))
                 })
-            },
+            }),
+        }
+    }
+
+    pub fn subject(&self) -> Subject<'static> {
+        let (read_only, destructive) =
+            (self.effect == Effect::Reads, self.effect == Effect::Destroys);
+        Subject {
+            name: self.name,
+            alias: None,
+            native: true,
+            read_only,
+            destructive,
+            signature: "native",
+            indirect: false,
         }
     }
 
     /// Its entry in `tools/list`.
-    pub fn listing(&self) -> Raw {
-        rpc::raw(&json!({
-            "name": self.name,
-            "description": self.description,
-            "inputSchema": self.input_schema,
-            "annotations": {
-                "title": self.title,
-                "readOnlyHint": self.effect == Effect::Reads,
-                "destructiveHint": self.effect == Effect::Destroys,
-                "idempotentHint": true,
-                "openWorldHint": false,
-            },
-        }))
+    pub fn listing(&self) -> Object {
+        let does_anything = self.run.is_none();
+        let annotations = json!({
+            "title": self.title,
+            "readOnlyHint": self.effect == Effect::Reads && !does_anything,
+            "destructiveHint": self.effect == Effect::Destroys || does_anything,
+            "idempotentHint": !does_anything,
+            "openWorldHint": does_anything,
+        });
+        let listing = Object::default()
+            .with("name", self.name)
+            .with("title", self.title)
+            .with("description", self.description);
+        listing.with("inputSchema", &self.input_schema).with("annotations", &annotations)
     }
 }

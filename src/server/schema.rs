@@ -5,10 +5,12 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-pub(super) fn of_arguments<T: JsonSchema>() -> Value {
+pub(super) fn of_arguments<T: JsonSchema>(in_project: bool) -> Value {
     let mut schema = generate::<T>(SchemaSettings::draft07().for_deserialize());
     let cwd = "A directory in the project, if not the one that you started in";
-    schema["properties"]["cwd"] = json!({"description": cwd, "type": "string"});
+    if in_project {
+        schema["properties"]["cwd"] = json!({"description": cwd, "type": "string"});
+    }
     schema
 }
 

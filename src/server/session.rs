@@ -6,16 +6,22 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rmcp::model::Implementation;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::Server;
+use super::exchange::Exchanges;
 use super::greeting::{Greeting, Role};
+use super::passthrough::Routes;
+use super::setup::Setup;
+use super::toolbox::ListState;
 use crate::managers::projects::{self, Place};
 use crate::managers::tool::ToolError;
-use crate::managers::{Caller, Holder, Services, claims};
+use crate::managers::{Caller, Holder, claims};
 use crate::platform::Process;
-use crate::proxy::{Children, Workspace};
+use crate::policy::rate::Failures;
+use crate::proxy::{Client, Era};
 use crate::rpc::Outbox;
 use crate::store::{Actor, EventKind, HolderId, NewEvent, SessionId, TenantId};
 
@@ -25,9 +31,19 @@ const ROOTS_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_NAME_BYTES: usize = 128;
 
 pub(super) struct Session {
-    pub services: Arc<Services>,
-    pub children: Children,
-    greeting: Greeting,
+    pub server: Arc<Server>,
+    pub greeting: Greeting,
+    pub client: Arc<Client>,
+    pub config_path: PathBuf,
+    pub current_setup: Mutex<Option<Arc<Setup>>>,
+    pub list_state: Mutex<ListState>,
+    pub routes: Routes,
+    pub exchanges: Exchanges,
+    pub failures: Mutex<Failures>,
+    /// The client has left or the server is stopping. It ends waits; calls may still finish.
+    pub winding_down: CancellationToken,
+    /// Ends all that is left.
+    pub ended: CancellationToken,
     process: Option<Process>,
     caller: OnceLock<Arc<Caller>>,
     root: watch::Sender<Root>,
@@ -50,21 +66,25 @@ fn capped(name: &str) -> &str {
 
 impl Session {
     pub fn new(
-        server: &Server,
-        mut greeting: Greeting,
+        server: &Arc<Server>,
+        greeting: Greeting,
         process: Option<Process>,
         outbox: Outbox,
     ) -> Self {
-        let workspace = Workspace {
-            config: greeting.config.clone().unwrap_or_else(|| server.home.config()),
-            config_is_named: greeting.config.is_some(),
-            dir: greeting.dir.clone(),
-            env: std::mem::take(&mut greeting.env),
-        };
+        let client = Client::new(outbox, greeting.dir.clone());
+        client.state.lock().has_listed_tools = greeting.resumed;
         Self {
-            services: Arc::clone(&server.services),
-            children: Children::new(workspace, outbox),
+            server: Arc::clone(server),
+            config_path: greeting.config.clone().unwrap_or_else(|| server.home.config()),
             greeting,
+            client,
+            current_setup: Mutex::default(),
+            list_state: Mutex::default(),
+            routes: Routes::default(),
+            exchanges: Exchanges::default(),
+            failures: Mutex::default(),
+            winding_down: server.stopping.child_token(),
+            ended: CancellationToken::new(),
             process,
             caller: OnceLock::new(),
             root: watch::Sender::new(Root::Known(None)),
@@ -74,12 +94,26 @@ impl Session {
         }
     }
 
-    pub fn role(&self) -> Role {
-        self.greeting.role
+    pub fn is_relay(&self) -> bool {
+        self.greeting.role == Role::Relay
+    }
+
+    /// Notes what an agent host says of itself. The first time, its children are set up.
+    pub fn meet(self: &Arc<Self>, era: Era, info: Option<&Implementation>, capabilities: Value) {
+        self.identify(info);
+        let mut state = self.client.state.lock();
+        state.capabilities = capabilities;
+        if state.era.replace(era).is_none() {
+            tokio::spawn(
+                self.winding_down
+                    .clone()
+                    .run_until_cancelled_owned(Arc::clone(self).follow_workspace()),
+            );
+        }
     }
 
     /// The caller. The first call fixes its name, from the MCP client if there is one.
-    pub fn identify(&self, client: Option<&Implementation>) -> &Arc<Caller> {
+    fn identify(&self, client: Option<&Implementation>) -> &Arc<Caller> {
         self.caller.get_or_init(|| {
             let Greeting { role, agent, holders, inherited, user_home, .. } = &self.greeting;
             let session = SessionId(capped(&self.greeting.session.0).into());
@@ -152,6 +186,7 @@ impl Session {
             .map(|cwd| projects::directory("cwd", cwd, base, user_home.as_deref()))
             .transpose()?;
         Ok(self
+            .server
             .services
             .projects
             .place(self.caller(), named.as_ref().unwrap_or(base), must_store)
@@ -160,13 +195,13 @@ impl Session {
 
     /// Logs the start of the session at its first call, and keeps its claims alive.
     pub fn note_call(&self, place: &Place) {
-        if self.role() == Role::Relay {
+        if self.is_relay() {
             self.started_as.get_or_init(|| {
                 let actor = self.caller().actor(place);
                 let pid = self.process.map(|process| process.pid);
                 let body = json!({"dir": place.dir.to_string_lossy(), "pid": pid, "resumed": self.greeting.resumed});
                 let event = NewEvent::new(EventKind::SessionStart, actor.clone(), &body);
-                self.services.store.observe(|| event);
+                self.server.services.store.observe(|| event);
                 actor
             });
         }
@@ -177,22 +212,29 @@ impl Session {
         let mut noted = self.activity_noted.lock();
         if noted.is_none_or(|noted| noted.elapsed() >= ACTIVITY_INTERVAL) {
             *noted = Some(Instant::now());
-            claims::note_activity(&self.services, self.caller());
+            claims::note_activity(&self.server.services, self.caller());
         }
     }
 
     /// When it is the server that leaves, the client keeps its claims and its session goes on.
     pub async fn end(&self, client_left: bool) {
-        if client_left && self.role() != Role::Command {
-            if let Err(error) = claims::release_with_process(&self.services, self.caller()).await {
+        if client_left && self.greeting.role != Role::Command {
+            if let Err(error) =
+                claims::release_with_process(&self.server.services, self.caller()).await
+            {
                 tracing::warn!("claims will lapse with their process instead: {error}");
             }
             if let Some(actor) = self.started_as.get().cloned() {
-                self.services
+                self.server
+                    .services
                     .store
                     .observe(|| NewEvent::new(EventKind::SessionEnd, actor, &json!({})));
             }
         }
-        self.children.stop().await;
+        self.ended.cancel();
+        let setup = self.current_setup.lock().clone();
+        if let Some(setup) = setup {
+            setup.children.leave(&self.client).await;
+        }
     }
 }

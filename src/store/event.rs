@@ -45,6 +45,17 @@ event_kinds! {
     ClaimRefuse = "claim.refuse",
     ClaimRelease = "claim.release",
     ClaimExpire = "claim.expire",
+    /// Policy kept a call from running.
+    CallRefuse = "call.refuse",
+    ApprovalRequest = "approval.request",
+    ApprovalGrant = "approval.grant",
+    ApprovalDeny = "approval.deny",
+    ApprovalUse = "approval.use",
+    Halt = "halt",
+    Resume = "resume",
+    /// A child's tool differs from how a person last knew it.
+    ToolChange = "tool.change",
+    ToolConfirm = "tool.confirm",
 }
 
 impl EventKind {

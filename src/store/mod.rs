@@ -2,6 +2,8 @@
 //!
 //! No redb type leaves this module. Callers read through a [`View`] and write through a [`Tx`].
 
+mod approvals;
+mod catalogues;
 mod claims;
 mod codec;
 mod error;
@@ -24,6 +26,8 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+pub use self::approvals::{Approval, Halt, Verdict};
+pub use self::catalogues::StoredCatalogue;
 pub use self::claims::{Claim, ClaimId, Footprint, Life};
 pub use self::error::StoreError;
 pub use self::event::{Actor, Body, Digest, Envelope, EventKind, NewEvent};

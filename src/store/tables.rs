@@ -47,6 +47,12 @@ tables! {
     ClaimPaths = "claim_paths",
     /// tenant, holder → its last activity
     Holders = "holders",
+    /// tenant, config file, server → `StoredCatalogue`
+    Catalogues = "catalogues",
+    /// tenant, hash of the call, hash of the caller → `Approval`
+    Approvals = "approvals",
+    /// tenant → `Halt`
+    Halts = "halts",
 }
 
 type Bytes = &'static [u8];

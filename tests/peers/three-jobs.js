@@ -40,7 +40,11 @@ const refused = await second.callTool({ name: "claim_acquire", arguments: { reso
 assert.ok(refused.isError);
 assert.match(refused.content[0].text, /'writer'.*drafting/);
 const waiting = call(second, "claim_acquire", { resource: path, waitMs: 30000 });
-await call(first, "fs_write_file", { path, content: "hello" });
+const write = { path, content: "hello" };
+const asked = await first.callTool({ name: "fs_write_file", arguments: write });
+const [, token] = asked.content[0].text.match(/'([0-9a-f]{32})'/);
+run("approve", JSON.parse(run("approvals", "--json")).id);
+await call(first, "fs_write_file", { ...write, _evokore_approval_token: token });
 assert.equal(readFileSync(path, "utf8"), "hello");
 await call(first, "claim_release", { resource: "*.txt", agentId: "writer" });
 await waiting;

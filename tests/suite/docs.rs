@@ -3,12 +3,20 @@ use std::fs;
 use crate::harness::{Sandbox, in_checkout};
 
 #[test]
-fn the_tool_reference_is_current() {
-    let (path, current) = (in_checkout("docs/tools.md"), evokore::server::reference::markdown());
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, &current).unwrap();
+fn each_generated_reference_is_current() {
+    let schema = Sandbox::new().ok(&["servers", "schema"]);
+    for (path, current) in [
+        ("docs/tools.md", evokore::server::reference::markdown()),
+        ("docs/mcp.config.schema.json", schema),
+    ] {
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(in_checkout(path), &current).unwrap();
+        }
+        assert!(
+            fs::read_to_string(in_checkout(path)).unwrap() == current,
+            "run UPDATE_DOCS=1 cargo test reference"
+        );
     }
-    assert!(fs::read_to_string(path).unwrap() == current, "run UPDATE_DOCS=1 cargo test reference");
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    BINARY, Sandbox, each, in_checkout, json_lines, node_server, skip, succeeded,
+    BINARY, Sandbox, each, eventually, in_checkout, json_lines, node_server, skip, succeeded,
 };
+use crate::mock::{Mock, client_with, configure, tools};
 
 #[test]
 fn the_typescript_sdk_does_all_three_jobs() {
@@ -54,4 +55,43 @@ fn recall_at_5_on_the_memory_set_is_at_least_0_53() {
     let recall = queries.iter().map(recall_of).sum::<f64>() / queries.len() as f64;
     println!("recall@5 is {recall:.3}");
     assert!(recall >= 0.53);
+}
+
+#[test]
+fn with_527_tools_the_list_stays_small_and_recall_at_5_is_at_least_0_55() {
+    let read =
+        |name| fs::read_to_string(in_checkout(&format!("../shared/eval/tools.{name}.jsonl")));
+    let (Ok(corpus), Ok(queries)) = (read("corpus"), read("queries")) else {
+        return skip("tool recall", "../shared/eval is absent");
+    };
+    let (sandbox, corpus, queries) = (Sandbox::new(), json_lines(&corpus), json_lines(&queries));
+    let servers =
+        corpus.chunk_by(|a, b| a["server"] == b["server"]).enumerate().map(|(at, tools)| {
+            (
+                tools[0]["server"].as_str().unwrap(),
+                Mock::new(&sandbox, &at.to_string(), tools.iter().cloned()).entry(),
+            )
+        });
+    configure(&sandbox, servers.collect());
+    // Each mock lists a record whole, so a tool carries its id.
+    let mut legacy = client_with(&sandbox, &[("TOOL_DISCOVERY_MODE", "legacy")]);
+    eventually("all are listed", || tools(&mut legacy).len() == 13 + corpus.len());
+    let ids: HashMap<_, _> = tools(&mut legacy)
+        .into_iter()
+        .map(|tool| (tool["name"].to_string(), tool["id"].clone()))
+        .collect();
+
+    let mut client = sandbox.client();
+    assert!(tools(&mut client).len() <= 40);
+    let recall_of = |query: &Value| {
+        let found = client.call("discover_tools", json!({"query": query["query"], "limit": 5}));
+        let (found, relevant) =
+            (found["tools"].as_array().unwrap(), query["relevant"].as_array().unwrap());
+        found.iter().filter(|tool| relevant.contains(&ids[&tool["name"].to_string()])).count()
+            as f64
+            / relevant.len() as f64
+    };
+    let recall = queries.iter().map(recall_of).sum::<f64>() / queries.len() as f64;
+    println!("recall@5 of tools is {recall:.3}");
+    assert!(recall >= 0.55);
 }

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{BINARY, Client, Sandbox, each};
 
-fn inline(version: &str) -> Value {
+pub fn inline(version: &str) -> Value {
     json!({
         "io.modelcontextprotocol/protocolVersion": version,
         "io.modelcontextprotocol/clientCapabilities": {},
@@ -71,7 +71,7 @@ fn the_tool_list_suits_the_strictest_client_and_results_come_in_both_forms() {
     );
     assert_eq!(
         each(tools.as_array().unwrap().iter().map(|tool| &tool["inputSchema"]), "type"),
-        ["object"; 9]
+        ["object"; 10]
     );
 
     let result = client.try_call("memory_store", json!({"value": "x"}))["result"].take();

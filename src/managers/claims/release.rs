@@ -172,6 +172,7 @@ pub struct ClaimSweep;
 impl Tool for ClaimSweep {
     const NAME: &str = "claim_sweep";
     const TITLE: &str = "Sweep Stale Claims";
+    const LISTED: bool = false;
     const DESCRIPTION: &str = "Remove claims that have expired or whose process has gone. \
         They block nobody, and are also swept every minute.";
     const EFFECT: Effect = Effect::Destroys;

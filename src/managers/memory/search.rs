@@ -127,6 +127,7 @@ pub struct MemoryList;
 impl Tool for MemoryList {
     const NAME: &str = "memory_list";
     const TITLE: &str = "List Agent Memory";
+    const LISTED: bool = false;
     const DESCRIPTION: &str = "List this project's memory, newest first, a page at a time.";
     const EFFECT: Effect = Effect::Reads;
     const PRIVATE: bool = true;

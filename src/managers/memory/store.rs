@@ -186,12 +186,8 @@ fn content_name(
 ) -> Result<NoteName, ToolError> {
     let (mut hasher, mut blank) = (blake3::Hasher::new(), true);
     json::walk(value, &mut |piece| {
-        let (mark, text) = match piece {
-            Piece::Text(text) => (b't', text),
-            Piece::Scalar(text) | Piece::Bracket(text) => (b's', text),
-        };
-        blank &= text.trim().is_empty();
-        hasher.update(&[mark]).update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+        blank &= matches!(piece, Piece::Text(text) if text.trim().is_empty());
+        piece.hash_into(&mut hasher);
     })
     .map_err(|error| ToolError::argument("value", error.to_string()))?;
     if blank {

@@ -13,6 +13,8 @@ pub struct Client {
     /// A socket rather than pipes, for its read timeout.
     stream: BufReader<UnixStream>,
     last_id: u64,
+    /// Those that [`Self::receive`] has passed over.
+    pub notifications: Vec<Value>,
 }
 
 impl Client {
@@ -23,7 +25,7 @@ impl Client {
         command.stdin(OwnedFd::from(theirs.try_clone().unwrap())).stdout(OwnedFd::from(theirs));
         let process = command.spawn().unwrap();
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        Self { process, stream: BufReader::new(ours), last_id: 0 }
+        Self { process, stream: BufReader::new(ours), last_id: 0, notifications: Vec::new() }
     }
 
     pub fn start(command: &mut Command) -> Self {
@@ -65,8 +67,19 @@ impl Client {
         line
     }
 
+    /// The next reply or request.
     pub fn receive(&mut self) -> Value {
-        serde_json::from_str(&self.receive_line()).unwrap()
+        loop {
+            let frame: Value = serde_json::from_str(&self.receive_line()).unwrap();
+            if frame.get("id").is_some() {
+                return frame;
+            }
+            self.notifications.push(frame);
+        }
+    }
+
+    pub fn was_notified(&self, method: &str) -> bool {
+        self.notifications.iter().any(|notification| notification["method"] == method)
     }
 
     /// The whole reply, which must be the next frame.

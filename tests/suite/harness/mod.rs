@@ -104,7 +104,7 @@ impl Sandbox {
     }
 
     pub fn client_in(&self, dir: &Path) -> Client {
-        Client::start(self.program(BINARY).current_dir(dir))
+        Client::start(self.program(BINARY).current_dir(dir).stderr(Stdio::null()))
     }
 
     pub fn status(&self) -> Value {

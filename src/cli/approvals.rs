@@ -1,0 +1,61 @@
+//! `evokore approvals`, `approve`, `deny`, `halt` and `resume`: a person's say over calls.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::context::Context;
+use super::output::local_text;
+use crate::managers::approvals::Request;
+use crate::server::operator::{APPROVALS, DECIDE, Decide, HALT, RESUME};
+use crate::store::Verdict;
+
+/// The arguments are shown as the very text that would be sent.
+fn describe(request: &Request) -> [String; 3] {
+    let Request { id, tool, agent, dir, rule, .. } = request;
+    let status = format!("{:?}", request.status).to_lowercase();
+    [
+        format!("{id}  {tool}  {status} until {}", local_text(&request.expires_at)),
+        format!("    from {agent} in {dir} ({rule})"),
+        format!("    {}", request.arguments),
+    ]
+}
+
+pub(super) fn list(context: &Context, all: bool) -> anyhow::Result<ExitCode> {
+    let (requests, mut output): (Vec<Request>, _) =
+        (context.link()?.client.call(APPROVALS, &json!({}))?, context.output());
+    for request in requests.iter().filter(|request| all || request.status == Verdict::Pending) {
+        output.item(request, || describe(request))?;
+    }
+    output.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn decide(
+    context: &Context,
+    id: String,
+    verdict: Verdict,
+    always: bool,
+) -> anyhow::Result<ExitCode> {
+    let request: Request = context.link()?.client.call(DECIDE, &Decide { id, verdict, always })?;
+    let for_good = always.then(|| {
+        format!("{} needs no more approval until it changes; see permissions.yml.", request.tool)
+    });
+    context.output().only(&request, || describe(&request).into_iter().chain(for_good))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn halt(context: &Context, reason: Option<String>) -> anyhow::Result<ExitCode> {
+    let changed: bool = context.link()?.client.call(HALT, &[reason])?;
+    let said = "Halted. Every call but evokore's own reads is refused until `evokore resume`.";
+    context.output().only(&json!({"halted": true, "changed": changed}), || [said])?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn resume(context: &Context) -> anyhow::Result<ExitCode> {
+    let changed: bool = context.link()?.client.call(RESUME, &json!({}))?;
+    context.output().only(&json!({"halted": false, "changed": changed}), || {
+        [if changed { "Resumed." } else { "Nothing was halted." }]
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,210 @@
+//! `evokore servers`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context as _, bail};
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::output::warn;
+use super::{Misuse, answer};
+use crate::config::{self, ConfigFile, ServersFile};
+use crate::hooks::settings;
+use crate::platform;
+use crate::server::operator::CONFIRM;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show the configured servers. Exits 1 if an entry is at fault
+    List,
+    /// Add a server: NAME -- COMMAND…, or NAME --url URL
+    Add(AddArgs),
+    /// Remove a server
+    Remove { name: String },
+    /// Move the servers in an agent host's settings behind evokore
+    Import {
+        /// A settings file, or a host: claude-code, claude-desktop, codex, copilot, cursor, gemini, vscode, windsurf
+        from: String,
+        /// Only copy them, and leave the host's file as it is
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Accept the changes to a server's tools that `status` shows
+    Confirm { name: String },
+    /// Print the JSON Schema of the config file
+    Schema,
+}
+
+#[derive(clap::Args)]
+pub(super) struct AddArgs {
+    name: String,
+    /// An HTTP server's address
+    #[arg(long, conflicts_with = "command")]
+    url: Option<String>,
+    /// A variable for it; the value may be ${NAME}
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<'='>)]
+    env: Vec<(String, String)>,
+    /// A header for it
+    #[arg(long, value_name = "NAME:VALUE", value_parser = pair::<':'>, requires = "url")]
+    header: Vec<(String, String)>,
+    /// One process serves all clients
+    #[arg(long)]
+    shared: bool,
+    #[arg(required_unless_present = "url")]
+    command: Vec<String>,
+}
+
+fn pair<const BETWEEN: char>(text: &str) -> Result<(String, String), String> {
+    let (name, value) =
+        text.split_once(BETWEEN).ok_or(format!("write it as NAME{BETWEEN}VALUE"))?;
+    Ok((name.trim().into(), value.trim_start().into()))
+}
+
+pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCode> {
+    let path = context.config_path();
+    let open = || {
+        platform::create_private_dir(path.parent().unwrap_or(Path::new(".")))?;
+        ServersFile::open(&path).map_err(anyhow::Error::msg)
+    };
+    let (json, said) = match command {
+        Command::List => return list(context, &path),
+        Command::Import { from, keep } => return import(context, open()?, &from, keep),
+        Command::Add(args) => {
+            let mut file = open()?;
+            if file.servers().contains_key(&args.name) {
+                bail!("there is a server named {} already; remove it first", args.name);
+            }
+            file.add(&args.name, &entry(&args))
+                .and_then(|()| file.save())
+                .map_err(anyhow::Error::msg)?;
+            (json!({"added": args.name}), format!("Added {} to {}.", args.name, path.display()))
+        }
+        Command::Remove { name } => {
+            let mut file = open()?;
+            if !file.remove(&name) {
+                bail!("there is no server named {name} in {}", path.display());
+            }
+            file.save().map_err(anyhow::Error::msg)?;
+            (json!({"removed": name}), format!("Removed {name}."))
+        }
+        Command::Confirm { name } => {
+            let tools: Vec<String> = context.link()?.client.call(CONFIRM, &[&name])?;
+            let said = if tools.is_empty() {
+                format!("No tool of {name} has changed.")
+            } else {
+                format!("Confirmed {}.", tools.join(", "))
+            };
+            (json!({"confirmed": tools}), said)
+        }
+        Command::Schema => (config::SCHEMA.clone(), format!("{:#}", *config::SCHEMA)),
+    };
+    context.output().only(&json, || said.lines())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn entry(args: &AddArgs) -> Value {
+    let [env, headers] =
+        [&args.env, &args.header].map(|pairs| pairs.iter().cloned().collect::<Value>());
+    let mut entry = json!({
+        "command": args.command.first(), "args": args.command.get(1..), "url": args.url,
+        "env": env, "headers": headers, "shared": args.shared,
+    });
+    let is_empty =
+        |value: &Value| [Value::Null, json!([]), json!({}), json!(false)].contains(value);
+    entry.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_empty(value)));
+    entry
+}
+
+fn list(context: &Context, path: &Path) -> anyhow::Result<ExitCode> {
+    let file = config::read_file(path)
+        .and_then(|text| ConfigFile::parse(&path.to_string_lossy(), &text.unwrap_or_default()));
+    let (servers, mut output) = (file.map_err(anyhow::Error::msg)?.servers, context.output());
+    for (name, entry) in &servers {
+        let mut shown = entry
+            .as_ref()
+            .map_or_else(|error| json!({"error": error}), |entry| entry.without_secrets());
+        shown["name"] = name.as_str().into();
+        let what = ["command", "url", "error"]
+            .iter()
+            .find_map(|field| shown[field].as_str())
+            .unwrap_or_default();
+        output.item(&shown, || {
+            [format!(
+                "{name}  {what}{}",
+                if shown["disabled"] == true { "  (disabled)" } else { "" }
+            )]
+        })?;
+    }
+    output.flush()?;
+    Ok(answer(servers.values().all(Result::is_ok)))
+}
+
+fn is_evokore(entry: &Value) -> bool {
+    entry["command"]
+        .as_str()
+        .is_some_and(|command| Path::new(command).file_stem().is_some_and(|name| name == "evokore"))
+}
+
+fn import(
+    context: &Context,
+    mut ours: ServersFile,
+    from: &str,
+    keep: bool,
+) -> anyhow::Result<ExitCode> {
+    let of_host = context.user_home.as_ref().and_then(|home| settings::settings_file(from, home));
+    let Some(path) = of_host.or_else(|| Some(PathBuf::from(from)).filter(|file| file.is_file()))
+    else {
+        bail!(Misuse(format!(
+            "{from} is no file, nor a host with settings here; the hosts are {}",
+            settings::host_names().collect::<Vec<_>>().join(", ")
+        )));
+    };
+    if path.canonicalize().ok() == ours.path.canonicalize().ok() {
+        bail!(Misuse(format!("{} is evokore's own config file", path.display())));
+    }
+    let mut theirs = ServersFile::open(&path).map_err(anyhow::Error::msg)?;
+    let (known, entries) = (ours.servers(), theirs.servers());
+    let (mut taken, mut left) = (Vec::new(), Vec::new());
+    for (name, entry) in entries.iter().filter(|(_, entry)| !is_evokore(entry)) {
+        let added = settings::convert_entry(entry).and_then(|entry| match known.get(name) {
+            None => ours.add(name, &entry),
+            Some(same) if *same == entry => Ok(()),
+            Some(_) => Err("evokore has another server of that name".into()),
+        });
+        match added {
+            Ok(()) => taken.push(name),
+            Err(why) => {
+                warn(&format!("{name} stays with the host: {why}"));
+                left.push(name);
+            }
+        }
+    }
+    let mut said = vec![format!("Imported {} servers into {}.", taken.len(), ours.path.display())];
+    ours.save().map_err(anyhow::Error::msg)?;
+    if !keep && !taken.is_empty() {
+        let backup = PathBuf::from(format!(
+            "{}.before-evokore-{}",
+            path.display(),
+            jiff::Timestamp::now().as_millisecond()
+        ));
+        std::fs::copy(&path, &backup).with_context(|| backup.display().to_string())?;
+        if !entries.values().any(is_evokore) {
+            let args = ["--home".as_ref(), context.home.path(), "--config".as_ref(), &ours.path];
+            let entry = json!({"command": platform::own_executable()?, "args": args});
+            theirs.add("evokore", &entry).map_err(anyhow::Error::msg)?;
+        }
+        for name in &taken {
+            theirs.remove(name);
+        }
+        theirs.save().map_err(anyhow::Error::msg)?;
+        said.push(format!(
+            "{} now starts evokore in their place. Its old text is in {}.",
+            path.display(),
+            backup.display()
+        ));
+    }
+    context.output().only(&json!({"imported": taken, "left": left}), || said)?;
+    Ok(answer(left.is_empty()))
+}

@@ -1,0 +1,93 @@
+//! The names under which children's tools are listed.
+//!
+//! A name depends only on the config and on the tool's own name, so it is the same on every start.
+
+/// Leaves room, within 64 characters, for a host's prefix such as `mcp__evokore__`.
+const MAX_NAME: usize = 50;
+const SHORT_SERVER: usize = 16;
+const HASH_DIGITS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Naming {
+    pub server: String,
+    /// Native names that start as this server's do.
+    natives: Vec<&'static str>,
+    /// Other servers whose names do, such as `git_hub` for `git`.
+    rivals: Vec<String>,
+}
+
+fn clean(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+}
+
+fn is_under(name: &str, server: &str) -> bool {
+    name.strip_prefix(server).is_some_and(|rest| rest.starts_with('_'))
+}
+
+impl Naming {
+    pub fn new<'a>(
+        server: &str,
+        servers: impl Iterator<Item = &'a String>,
+        natives: &[&'static str],
+    ) -> Self {
+        Self {
+            server: server.into(),
+            natives: natives.iter().copied().filter(|native| is_under(native, server)).collect(),
+            rivals: servers.filter(|other| is_under(other, server)).cloned().collect(),
+        }
+    }
+
+    /// The listed name, and `<server>_<tool>` if that differs and is nobody else's.
+    pub fn of(&self, tool: &str) -> (String, Option<String>) {
+        let plain = format!("{}_{tool}", self.server);
+        let is_taken = self.natives.contains(&plain.as_str())
+            || self.rivals.iter().any(|rival| is_under(&plain, rival));
+        if !is_taken && plain.len() <= MAX_NAME && clean(&plain) == plain {
+            return (plain, None);
+        }
+        let mut listed = self.short_start() + &clean(tool);
+        listed.truncate(MAX_NAME - HASH_DIGITS - 1);
+        let hash = blake3::hash(format!("{}\0{tool}", self.server).as_bytes()).to_hex();
+        (format!("{listed}_{}", &hash[..HASH_DIGITS]), Some(plain).filter(|_| !is_taken))
+    }
+
+    pub fn could_be_ours(&self, name: &str) -> bool {
+        is_under(name, &self.server) || name.starts_with(&self.short_start())
+    }
+
+    fn short_start(&self) -> String {
+        clean(&self.server).chars().take(SHORT_SERVER).chain(['_']).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_short_clean_and_distinct() {
+        let servers = ["a", "a_b", "memory", "a server with a long name"].map(String::from);
+        let long = "t".repeat(50);
+        let tools = [
+            (0, "x.y"),
+            (0, "x_y"),
+            (0, "b_c"),
+            (1, "c"),
+            (2, "store"),
+            (3, &long),
+            (3, &long[1..]),
+            (0, "查询"),
+        ];
+        let mut names = std::collections::HashSet::from(["memory_store".to_owned()]);
+        for (server, tool) in tools {
+            let naming = Naming::new(&servers[server], servers.iter(), &["memory_store"]);
+            let (name, alias) = naming.of(tool);
+            assert!(
+                name.len() <= MAX_NAME && clean(&name) == name && naming.could_be_ours(&name),
+                "{name}"
+            );
+            assert!(names.insert(name) && alias.is_none_or(|alias| names.insert(alias)));
+        }
+        assert!(names.contains("a_x_y") && names.contains("a_b_c"));
+    }
+}

@@ -1,0 +1,347 @@
+//! What every call must pass before it runs: policy, the halt, approval, and rate limits.
+
+use std::time::{Duration, Instant};
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::pipeline::Context;
+use super::registry::CALL_TOOL;
+use super::session::Session;
+use super::setup::Setup;
+use crate::index::json::{self, Piece};
+use crate::managers::approvals::{self, TOKEN_ARGUMENT};
+use crate::managers::projects::Place;
+use crate::policy::permissions::{Decision, Level, Subject};
+use crate::policy::redact::{Redactor, printable};
+use crate::rpc::{self, Object, Raw};
+use crate::store::{Approval, EventKind, NewEvent, StoreError, Time, Verdict};
+
+/// Waiting calls are stored whole.
+const MAX_APPROVAL_BYTES: usize = 4 << 20;
+
+pub(super) struct Refusal {
+    pub rule: String,
+    pub message: String,
+    /// Whether the log has it already, as a request for approval.
+    is_logged: bool,
+}
+
+fn refuse<T>(rule: &str, message: String) -> Result<T, Refusal> {
+    Err(Refusal { rule: rule.into(), message, is_logged: false })
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self {
+            rule: "store".into(),
+            message: format!("The call was not made: {error}"),
+            is_logged: false,
+        }
+    }
+}
+
+/// A call at the gate.
+pub(super) struct Gate<'a> {
+    pub session: &'a Session,
+    pub setup: &'a Setup,
+    pub place: &'a Place,
+    pub tool: Subject<'a>,
+    /// For a child's tool: its server, and its own name there.
+    pub origin: Option<(&'a str, &'a str)>,
+    /// For the log; `None` keeps the arguments out of it.
+    pub redactor: Option<&'a Redactor>,
+}
+
+/// The same for arguments that differ only in spacing, escapes and the order of keys.
+pub(super) fn fingerprint(tool: &str, arguments: Option<&RawValue>) -> blake3::Hash {
+    let (mut hasher, arguments) = (blake3::Hasher::new(), arguments.map_or("{}", RawValue::get));
+    let mut add = |piece: Piece| piece.hash_into(&mut hasher);
+    add(Piece::Text(tool));
+    if json::walk(arguments, &mut add).is_err() {
+        add(Piece::Text(arguments));
+    }
+    hasher.finalize()
+}
+
+fn seconds(wait: Duration) -> u64 {
+    wait.as_secs_f64().ceil() as u64
+}
+
+impl Gate<'_> {
+    /// Returns the rule that lets the call run. After an approval, `arguments` become the very
+    /// text that the person saw. A refusal is logged.
+    pub async fn admit(
+        &self,
+        arguments: &mut Option<Raw>,
+        token: Option<String>,
+        context: &Context,
+    ) -> Result<String, Refusal> {
+        let admitted = async {
+            let Decision { level, rule } = self.permit()?;
+            self.hold_back_repeats(arguments.as_deref())?;
+            if level == Level::Allow || self.tool.name == CALL_TOOL {
+                return self.take_from_limits().map(|()| rule);
+            }
+            let approved = self.approval(rule, arguments.as_deref(), token, context).await?;
+            // A person may have taken long.
+            self.check_halt()?;
+            self.take_from_limits()?;
+            let (rule, exact) = (
+                format!("approval {}", approvals::id_of(&approved)),
+                rpc::parse(&approved.arguments),
+            );
+            if !self
+                .session
+                .server
+                .services
+                .store
+                .write(move |tx| approvals::spend(tx, &approved))
+                .await?
+            {
+                return refuse(
+                    &rule,
+                    "That approval has just been used or withdrawn. Call again to ask anew.".into(),
+                );
+            }
+            *arguments = exact;
+            Ok(rule)
+        };
+        admitted.await.inspect_err(|refusal| self.log(refusal, arguments.as_deref()))
+    }
+
+    /// Policy and the halt alone.
+    pub fn permit(&self) -> Result<Decision, Refusal> {
+        let permissions = match self.setup.permissions() {
+            Ok(permissions) => permissions,
+            Err(cause) => {
+                return refuse(
+                    "broken policy",
+                    format!("All calls are refused until a person mends the policy: {cause}"),
+                );
+            }
+        };
+        self.check_halt()?;
+        let decision = permissions.decide(self.tool, &self.setup.settings);
+        if decision.level == Level::Deny {
+            return refuse(
+                &decision.rule,
+                format!(
+                    "`{}` is denied by policy ({}). Only a person can change that.",
+                    self.tool.name, decision.rule
+                ),
+            );
+        }
+        Ok(decision)
+    }
+
+    fn check_halt(&self) -> Result<(), Refusal> {
+        if self.tool.native && self.tool.read_only {
+            return Ok(());
+        }
+        let Some(halt) =
+            self.session.server.services.store.read(|view| view.halt(self.place.scope.tenant))?
+        else {
+            return Ok(());
+        };
+        let reason = halt.reason.map_or(String::new(), |reason| format!(" ({reason})"));
+        refuse(
+            "halt",
+            format!(
+                "A person halted all work at {}{reason}. Stop and wait; only they can resume it.",
+                halt.since
+            ),
+        )
+    }
+
+    fn hold_back_repeats(&self, arguments: Option<&RawValue>) -> Result<(), Refusal> {
+        let failures = self.session.failures.lock();
+        let held = (!failures.is_empty())
+            .then(|| failures.hold(&fingerprint(self.tool.name, arguments), Instant::now()));
+        held.flatten().map_or(Ok(()), |wait| {
+            refuse("repeated failure", format!("[EVOKORE COOLDOWN] This very call keeps failing. Change it, or wait {} seconds.", seconds(wait)))
+        })
+    }
+
+    fn take_from_limits(&self) -> Result<(), Refusal> {
+        let Some((server, tool)) = self.origin else { return Ok(()) };
+        let (workspace, tenant) = (&self.setup.workspace, self.place.scope.tenant);
+        let entry = workspace.config.servers.get(server).and_then(|entry| entry.as_ref().ok());
+        let limits = entry.map(|entry| entry.rate_limit.for_tool(tool)).unwrap_or_default();
+        let buckets: Vec<_> = limits
+            .iter()
+            .map(|(setting, rate)| {
+                (format!("{tenant:?}\0{}\0{server}\0{setting}", workspace.path), *rate)
+            })
+            .collect();
+        self.session.server.buckets.lock().take(&buckets, Instant::now()).or_else(|(at, wait)| {
+            let rule = format!("servers.{server}.rateLimit.{}", limits[at].0);
+            refuse(
+                &rule,
+                format!(
+                    "The rate limit of {server}/{tool} is reached ({rule}). Wait {} seconds.",
+                    seconds(wait)
+                ),
+            )
+        })
+    }
+
+    /// The approval that lets this call run, or the refusal that asks for one.
+    async fn approval(
+        &self,
+        rule: String,
+        arguments: Option<&RawValue>,
+        token: Option<String>,
+        context: &Context,
+    ) -> Result<Approval, Refusal> {
+        if arguments.is_some_and(|arguments| arguments.get().len() > MAX_APPROVAL_BYTES) {
+            return refuse(
+                &rule,
+                format!(
+                    "A call that needs approval may have at most {} MiB of arguments.",
+                    MAX_APPROVAL_BYTES >> 20
+                ),
+            );
+        }
+        let (store, asked, shown) = (
+            &self.session.server.services.store,
+            self.request(&rule, arguments),
+            self.shown(arguments),
+        );
+        let own_token = asked.token.clone();
+        let Some(mut approval) = store.write(move |tx| approvals::file(tx, &asked, &shown)).await?
+        else {
+            return refuse(&rule, "Too many of your calls are waiting for approval. Wait until a person has dealt with them.".into());
+        };
+        let mut token = token;
+        if approval.verdict == Verdict::Pending
+            && let Some(verdict) = self.ask_through_client(&approval, context).await
+        {
+            let asked = approval.clone();
+            let decided = store.write(move |tx| {
+                match approvals::standing(tx, &asked)?.filter(|now| now.verdict == Verdict::Pending)
+                {
+                    Some(pending) => {
+                        approvals::decide(tx, pending, verdict, &asked.actor, "elicitation")
+                            .map(Some)
+                    }
+                    None => approvals::standing(tx, &asked),
+                }
+            });
+            approval = decided.await?.unwrap_or(approval);
+            token = Some(approval.token.clone());
+        }
+        let (name, id) = (self.tool.name, approvals::id_of(&approval));
+        let repeat = format!(
+            "repeat the call with the same arguments and {TOKEN_ARGUMENT} set to '{}'",
+            approval.token
+        );
+        let message = match approval.verdict {
+            Verdict::Approved if token.as_ref() == Some(&approval.token) => return Ok(approval),
+            Verdict::Denied => {
+                return refuse(
+                    &format!("denial {id}"),
+                    format!(
+                        "A person denied this call of `{name}`. Do not ask again; find another way, or tell the user."
+                    ),
+                );
+            }
+            Verdict::Approved => {
+                format!("A person has approved this call of `{name}`. To run it, {repeat}.")
+            }
+            Verdict::Pending => format!(
+                "`{name}` has not run: it needs the approval of a person ({rule}). Ask the user to run `evokore approve {id}`; you may not run that yourself. Then {repeat}. The request expires at {}.",
+                approval.expires_at
+            ),
+        };
+        Err(Refusal {
+            rule,
+            message: format!("[EVOKORE-MCP SECURITY INTERCEPTOR] {message}"),
+            is_logged: approval.token == own_token,
+        })
+    }
+
+    fn request(&self, rule: &str, arguments: Option<&RawValue>) -> Approval {
+        let (caller, config, now) =
+            (self.session.caller(), &self.setup.workspace.path, Time::now());
+        let call = format!(
+            "{:?}\0{config}\0{}\0{}",
+            self.place.scope,
+            self.tool.signature,
+            fingerprint(self.tool.name, arguments)
+        );
+        // Each command is a new holder, so all of a user's commands count as one caller.
+        let who = if caller.holder.has_agents {
+            format!("{:?}", caller.holder.id)
+        } else {
+            "commands".into()
+        };
+        Approval {
+            call: blake3::hash(call.as_bytes()).into(),
+            caller: blake3::hash(who.as_bytes()).into(),
+            token: hex::encode(rand::random::<[u8; 16]>()),
+            actor: caller.actor(self.place),
+            tool: self.tool.name.into(),
+            arguments: arguments.map_or("{}", RawValue::get).into(),
+            rule: rule.into(),
+            config: config.clone(),
+            origin: self.origin.map(|(server, tool)| (server.into(), tool.into())),
+            signature: self.tool.signature.into(),
+            verdict: Verdict::Pending,
+            requested_at: now,
+            expires_at: now.after_ms(self.setup.settings.approval_life.as_millis() as u64),
+        }
+    }
+
+    /// An answer is only an MCP message, so it counts only where a person has said that it does.
+    async fn ask_through_client(&self, approval: &Approval, context: &Context) -> Option<Verdict> {
+        let forms = self.session.client.state.lock().capabilities["elicitation"]
+            .as_object()
+            .is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"));
+        (forms && self.setup.workspace.config.approvals.elicitation).then_some(())?;
+        let message = format!(
+            "Allow {} to run once with these arguments?\n{}",
+            approval.tool,
+            printable(&approval.arguments)
+        );
+        let params = rpc::raw(
+            &json!({"message": message, "requestedSchema": {"type": "object", "properties": {}}}),
+        );
+        let asking =
+            context.cancelled.run_until_cancelled(context.asker.ask("elicitation/create", params));
+        let answer =
+            tokio::time::timeout(self.setup.settings.approval_life, asking).await.ok()??.ok()?;
+        match Object::of(Some(&answer)).get::<String>("action")?.as_str() {
+            "accept" => Some(Verdict::Approved),
+            "decline" => Some(Verdict::Denied),
+            _ => None,
+        }
+    }
+
+    fn shown(&self, arguments: Option<&RawValue>) -> Value {
+        self.redactor
+            .zip(arguments)
+            .map_or(Value::Null, |(redactor, arguments)| redactor.json(arguments.get()))
+    }
+
+    pub fn log(&self, refusal: &Refusal, arguments: Option<&RawValue>) {
+        if !refusal.is_logged {
+            let body = json!({"rule": refusal.rule, "arguments": self.shown(arguments)});
+            let mut event = NewEvent::new(
+                EventKind::CallRefuse,
+                self.session.caller().actor(self.place),
+                &body,
+            );
+            event.tool = Some(self.tool.name.into());
+            if let Some(redactor) = self.redactor.filter(|_| self.origin.is_some()) {
+                event.paths = super::forward::paths_named(
+                    arguments,
+                    self.place,
+                    self.session.caller(),
+                    redactor,
+                );
+            }
+            self.session.server.services.store.observe(|| event);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The MCP requests that the gateway answers itself, with their payloads left raw.
+
+use std::sync::Arc;
+
+use rmcp::model::{ErrorCode, SubscriptionFilter};
+use tokio_util::sync::CancellationToken;
+
+use super::passthrough::{self, PROMPTS, RESOURCES, TASKS, TEMPLATES};
+use super::pipeline::{self, Context, Failure};
+use super::session::Session;
+use super::{exchange, toolbox};
+use crate::proxy::{Asker, Era, in_subscription};
+use crate::rpc::{self, Object, Raw};
+
+pub(super) fn handles(method: &str) -> bool {
+    ["tools/", "resources/", "prompts/", "completion/", "logging/", "tasks/", "subscriptions/"]
+        .iter()
+        .any(|family| method.starts_with(family))
+}
+
+pub(super) struct Request {
+    pub id: Raw,
+    pub method: String,
+    pub params: Object,
+    pub era: Era,
+    pub cancelled: CancellationToken,
+}
+
+pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Raw, Failure> {
+    let Request { id, method, mut params, era, cancelled } = request;
+    let may_need_input = era == Era::Inline
+        && ["tools/call", "resources/read", "prompts/get"].contains(&method.as_str());
+    let result = if may_need_input {
+        let work = |mut params: Object, context| {
+            // Input reaches a child only as the answer to what it asked.
+            params.take("inputResponses");
+            let (session, method) = (Arc::clone(&session), method.clone());
+            async move { dispatch(&session, &method, params, &context).await }
+        };
+        exchange::run(&session, &method, params, &cancelled, work).await
+    } else if (era, method.as_str()) == (Era::Inline, "subscriptions/listen") {
+        listen(&session, &id, &params, &cancelled).await
+    } else {
+        params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
+        let asker = Asker { client: Arc::clone(&session.client), inline: None };
+        dispatch(&session, &method, params, &Context { cancelled, asker }).await
+    };
+    Ok(era.complete(&method, result?))
+}
+
+async fn dispatch(
+    session: &Arc<Session>,
+    method: &str,
+    params: Object,
+    context: &Context,
+) -> Result<Raw, Failure> {
+    if let Some(list) =
+        [RESOURCES, TEMPLATES, PROMPTS, TASKS].iter().find(|list| list.method == method)
+    {
+        return Ok(passthrough::list(session, list).await);
+    }
+    let text = |field: &str| {
+        params
+            .get::<String>(field)
+            .ok_or_else(|| rpc::Error::invalid_params(format!("`{field}` must be a string"), None))
+    };
+    match method {
+        "tools/call" => pipeline::call(session, params, context).await,
+        "tools/list" => Ok(toolbox::list(session, params.get("cursor")).await?),
+        "resources/read" => passthrough::read_resource(session, params, context).await,
+        "resources/subscribe" => passthrough::subscribe(session, &text("uri")?, true).await,
+        "resources/unsubscribe" => passthrough::subscribe(session, &text("uri")?, false).await,
+        "prompts/get" => passthrough::get_prompt(session, params, context).await,
+        "completion/complete" => passthrough::complete(session, params, context).await,
+        "tasks/get" | "tasks/result" | "tasks/cancel" => {
+            passthrough::of_task(session, method, params, context).await
+        }
+        "logging/setLevel" => {
+            session.client.state.lock().log_level = Some(text("level")?);
+            session.setup().children.pass_log_level(&session.client).await;
+            Ok(rpc::raw(&Object::default()))
+        }
+        _ => Err(rpc::Error::new(ErrorCode::METHOD_NOT_FOUND, "unknown method", None).into()),
+    }
+}
+
+/// Stays open until the client cancels it or the connection winds down.
+async fn listen(
+    session: &Session,
+    id: &Raw,
+    params: &Object,
+    cancelled: &CancellationToken,
+) -> Result<Raw, Failure> {
+    let filter: SubscriptionFilter = params
+        .get("notifications")
+        .ok_or_else(|| rpc::Error::invalid_params("`notifications` must say what to send", None))?;
+    let uris = filter.resource_subscriptions.clone().unwrap_or_default();
+    session.client.listen(id, filter);
+    let following = async {
+        for uri in &uris {
+            let _ = passthrough::subscribe(session, uri, true).await;
+        }
+        session.winding_down.cancelled().await;
+    };
+    cancelled.run_until_cancelled(following).await;
+    session.client.state.lock().listens.retain(|(other, _)| other.get() != id.get());
+    for uri in uris.iter().filter(|_| !session.winding_down.is_cancelled()) {
+        let is_followed = session.client.state.lock().listens.iter().any(|(_, other)| {
+            other.resource_subscriptions.iter().flatten().any(|other| other == uri)
+        });
+        if !is_followed {
+            let _ = passthrough::subscribe(session, uri, false).await;
+        }
+    }
+    Ok(rpc::raw(&in_subscription(Object::default(), id)))
+}

@@ -1,0 +1,133 @@
+//! A session's workspace, settings and children, kept in step with the files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::registry;
+use super::session::Session;
+use super::workspace::Workspace;
+use crate::config::Settings;
+use crate::policy::permissions::Permissions;
+use crate::proxy::{Children, PROMPTS_CHANGED, Plan, RESOURCES_CHANGED, TOOLS_CHANGED};
+use crate::store::{Actor, ProjectId, Scope};
+
+/// How soon an edit reaches a client that is making no calls.
+const POLL: Duration = Duration::from_secs(1);
+/// How long a listing waits for children that have never been listed. Slower ones are announced
+/// with `list_changed`.
+const FIRST_LISTING_PATIENCE: Duration = Duration::from_secs(4);
+
+pub(super) struct Setup {
+    pub workspace: Arc<Workspace>,
+    pub settings: Settings,
+    pub children: Children,
+    pub config_error: Option<String>,
+    policy_error: Option<String>,
+    made: tokio::time::Instant,
+}
+
+impl Setup {
+    /// The permissions, or why no call can be judged.
+    pub fn permissions(&self) -> Result<&Permissions, &String> {
+        self.policy_error.as_ref().map_or(self.workspace.permissions.as_ref(), Err)
+    }
+
+    /// Gives children whose tools are not known yet a moment to say what they offer.
+    pub async fn await_catalogues(&self, session: &Session) {
+        let completing = self.children.complete_catalogues();
+        // A command has no later moment in which to hear of them.
+        let patience =
+            if session.is_relay() { FIRST_LISTING_PATIENCE } else { self.settings.boot_timeout };
+        let _ = tokio::time::timeout_at(self.made + patience, completing).await;
+    }
+}
+
+impl Session {
+    pub fn setup(&self) -> Arc<Setup> {
+        let mut current = self.current_setup.lock();
+        let workspace = self.server.workspaces.current(&self.config_path);
+        let is_current = |setup: &&Arc<Setup>| {
+            Arc::ptr_eq(&setup.workspace, &workspace) || self.ended.is_cancelled()
+        };
+        if let Some(setup) = current.as_ref().filter(is_current) {
+            return Arc::clone(setup);
+        }
+        let setup = Arc::new(self.make_setup(workspace, current.as_deref()));
+        for problem in
+            setup.config_error.iter().chain(setup.permissions().err()).filter(|_| self.is_relay())
+        {
+            self.client.report(problem);
+        }
+        if current.replace(Arc::clone(&setup)).is_some() {
+            [TOOLS_CHANGED, PROMPTS_CHANGED, RESOURCES_CHANGED]
+                .iter()
+                .for_each(|list| self.client.notify_changed(list));
+        }
+        setup
+    }
+
+    fn make_setup(&self, workspace: Arc<Workspace>, previous: Option<&Setup>) -> Setup {
+        let mut env = workspace.dotenv.clone();
+        env.extend(self.greeting.env.clone());
+        let settings = Settings::from_environment(&env);
+        let plan = Plan {
+            config_path: &workspace.path,
+            config: &workspace.config,
+            env: &env,
+            settings: &settings,
+            native_names: &registry::TOOLS.iter().map(|tool| tool.name).collect::<Vec<_>>(),
+            actor: &self.actor_without_project(),
+            dir: &self.greeting.dir,
+            store: &self.server.services.store,
+            pool: &self.server.pool,
+        };
+        let children = previous
+            .map(|previous| previous.children.clone())
+            .unwrap_or_default()
+            .updated(&self.client, &plan);
+        let is_missing = self.greeting.config.is_some() && !workspace.exists;
+        Setup {
+            config_error: workspace
+                .config_error
+                .clone()
+                .or_else(|| is_missing.then(|| format!("{} does not exist", workspace.path))),
+            policy_error: workspace
+                .permissions
+                .as_ref()
+                .ok()
+                .and_then(|permissions| permissions.check(&settings).err()),
+            made: tokio::time::Instant::now(),
+            children,
+            settings,
+            workspace,
+        }
+    }
+
+    /// For what concerns a workspace or a tenant rather than a project.
+    pub fn actor_without_project(&self) -> Actor {
+        let caller = self.caller();
+        let scope = Scope { tenant: caller.tenant, project: ProjectId::GLOBAL };
+        Actor {
+            scope,
+            session: caller.session.clone(),
+            agent: caller.agent.clone(),
+            root: String::new(),
+        }
+    }
+
+    /// Lists the children that have no stored catalogue, and then follows the files.
+    pub async fn follow_workspace(self: Arc<Self>) {
+        let mut setup = self.setup();
+        setup.children.complete_catalogues().await;
+        // EVOKORE's users wait for this line.
+        self.client.report("Proxy bootstrap complete");
+        loop {
+            tokio::time::sleep(POLL).await;
+            let latest = self.setup();
+            if !Arc::ptr_eq(&setup, &latest) {
+                latest.children.complete_catalogues().await;
+            }
+            setup = latest;
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Which tools a session has, and which of them its list shows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::registry::{self, CALL_TOOL};
+use super::session::Session;
+use super::setup::Setup;
+use crate::config::{Group, Visible};
+use crate::managers::approvals::TOKEN_ARGUMENT;
+use crate::managers::discovery::{DescribeTool, DiscoverTools, Inventory, Offered, Toolbox};
+use crate::managers::tool::Tool;
+use crate::policy::permissions::{Level, Subject};
+use crate::proxy::{Catalogue, ChildStatus, Era, TOOLS_CHANGED};
+use crate::rpc::{self, Object, Raw};
+
+/// The most that every client takes.
+const MAX_LISTED: usize = 40;
+/// With these, every other tool can be found and called.
+const WAYS_IN: [&str; 3] = [DiscoverTools::NAME, DescribeTool::NAME, CALL_TOOL];
+
+/// An inventory, after what it was made from.
+type Cached = (Arc<Setup>, Vec<Arc<Catalogue>>, Arc<Inventory>);
+
+#[derive(Default)]
+pub(super) struct ListState {
+    cached: Option<Cached>,
+    activated: HashSet<String>,
+    first_listed: Option<Instant>,
+    described: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    offset: usize,
+    /// Differs whenever the list does.
+    epoch: u32,
+}
+
+/// A denied tool is not offered. One that needs approval says so in its schema.
+fn offer(
+    setup: &Setup,
+    tool: Subject,
+    server: Option<&str>,
+    mut listing: Object,
+) -> Option<Offered> {
+    let level = setup
+        .permissions()
+        .map_or(Level::Allow, |permissions| permissions.decide(tool, &setup.settings).level);
+    if level == Level::Ask && tool.name != CALL_TOOL {
+        let mut schema: Value = listing.get("inputSchema")?;
+        schema["properties"][TOKEN_ARGUMENT] = json!({"type": "string", "description": "The token from a refusal, once a person has approved it"});
+        listing.set("inputSchema", &schema);
+    }
+    let (name, alias) = (tool.name.into(), tool.alias.map(str::to_owned));
+    (level != Level::Deny).then(|| Offered {
+        name,
+        alias,
+        server: server.map(str::to_owned),
+        listing,
+    })
+}
+
+pub(super) fn inventory(session: &Session, setup: &Arc<Setup>) -> Arc<Inventory> {
+    let known: Vec<_> =
+        setup.children.0.iter().filter_map(|slot| Some((slot, slot.catalogue()?))).collect();
+    let mut state = session.list_state.lock();
+    if let Some((of_setup, of_catalogues, inventory)) = &state.cached
+        && Arc::ptr_eq(of_setup, setup)
+        && of_catalogues
+            .iter()
+            .map(Arc::as_ptr)
+            .eq(known.iter().map(|(_, catalogue)| Arc::as_ptr(catalogue)))
+    {
+        return Arc::clone(inventory);
+    }
+    let native = registry::TOOLS
+        .iter()
+        .filter_map(|tool| offer(setup, tool.subject(), None, tool.listing()));
+    let proxied = known.iter().flat_map(|(slot, catalogue)| {
+        catalogue.tools.iter().filter_map(|tool| {
+            offer(setup, tool.subject(false), Some(slot.name()), tool.listing.clone())
+        })
+    });
+    let inventory = Arc::new(Inventory::new(native.chain(proxied).collect()));
+    state.cached = Some((
+        Arc::clone(setup),
+        known.into_iter().map(|(_, catalogue)| catalogue).collect(),
+        Arc::clone(&inventory),
+    ));
+    inventory
+}
+
+/// What EVOKORE's mode or profile shows, if one is configured.
+fn profile(setup: &Setup) -> Option<Visible> {
+    let (settings, discovery) = (&setup.settings, &setup.workspace.config.discovery);
+    let name = settings.discovery_profile.as_ref().or(discovery.active_profile.as_ref());
+    match (settings.discovery_mode.as_deref(), name.map(|name| discovery.profiles.get(name))) {
+        (Some("legacy"), _) => Some(Visible::Group(Group::All)),
+        (_, Some(Some(profile))) => Some(profile.always_visible.clone()),
+        (Some("dynamic"), _) | (_, Some(None)) => Some(Visible::Group(Group::AllNative)),
+        _ => None,
+    }
+}
+
+fn listed<'a>(
+    tools: &'a [Offered],
+    profile: Option<Visible>,
+    activated: &HashSet<String>,
+) -> Vec<&'a Offered> {
+    let Some(visible) = profile else {
+        let mut listed: Vec<_> = tools
+            .iter()
+            .filter(|tool| {
+                tool.server.is_none() && registry::find(&tool.name).is_some_and(|tool| tool.listed)
+            })
+            .collect();
+        for child in
+            tools.chunk_by(|a, b| a.server == b.server).filter(|tools| tools[0].server.is_some())
+        {
+            if listed.len() + child.len() > MAX_LISTED {
+                break;
+            }
+            listed.extend(child);
+        }
+        return listed;
+    };
+    let shows = |tool: &Offered| match &visible {
+        Visible::Group(group) => *group == Group::All || tool.server.is_none(),
+        Visible::Tools(names) => {
+            WAYS_IN.contains(&tool.name.as_str()) || names.iter().any(|name| tool.is_named(name))
+        }
+    };
+    tools.iter().filter(|tool| shows(tool) || activated.contains(&tool.name)).collect()
+}
+
+/// The result of `tools/list`.
+pub(super) async fn list(
+    session: &Arc<Session>,
+    cursor: Option<String>,
+) -> Result<Raw, rpc::Error> {
+    let setup = session.setup();
+    setup.await_catalogues(session).await;
+    session.client.state.lock().has_listed_tools = true;
+    let inventory = inventory(session, &setup);
+    let is_deferred = defers_schemas(session, &setup);
+    let tools = listed(&inventory.tools, profile(&setup), &session.list_state.lock().activated);
+
+    let epoch =
+        crc32fast::hash(tools.iter().map(|tool| tool.name.as_str()).collect::<String>().as_bytes());
+    let offset = cursor.filter(|cursor| !cursor.is_empty()).map_or(Some(0), |cursor| {
+        let cursor: Cursor = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor).ok()?).ok()?;
+        (cursor.epoch == epoch && cursor.offset <= tools.len()).then_some(cursor.offset)
+    });
+    let offset = offset.ok_or_else(|| {
+        rpc::Error::invalid_params(
+            "the cursor is unknown or the list has changed; list again from the start",
+            None,
+        )
+    })?;
+    let end = setup.settings.page_size.map_or(tools.len(), |size| tools.len().min(offset + size));
+    let shown = |tool: &&Offered| {
+        if is_deferred && !WAYS_IN.contains(&tool.name.as_str()) {
+            without_schema(&tool.listing)
+        } else {
+            rpc::raw(&tool.listing)
+        }
+    };
+    let mut result =
+        Object::default().with("tools", &tools[offset..end].iter().map(shown).collect::<Vec<_>>());
+    if end < tools.len() {
+        result.set(
+            "nextCursor",
+            &URL_SAFE_NO_PAD.encode(rpc::raw(&Cursor { offset: end, epoch }).get()),
+        );
+    }
+    Ok(rpc::raw(&result))
+}
+
+/// A client that never calls `describe_tool` gets the schemas after all.
+fn defers_schemas(session: &Arc<Session>, setup: &Setup) -> bool {
+    let (Some(patience), mut state) = (setup.settings.deferred_schemas, session.list_state.lock())
+    else {
+        return false;
+    };
+    let first_listed = *state.first_listed.get_or_insert_with(|| {
+        let waiting = Arc::clone(session);
+        tokio::spawn(session.ended.clone().run_until_cancelled_owned(async move {
+            tokio::time::sleep(patience).await;
+            if !waiting.list_state.lock().described {
+                waiting.client.notify_changed(TOOLS_CHANGED);
+            }
+        }));
+        Instant::now()
+    });
+    state.described || first_listed.elapsed() < patience
+}
+
+fn without_schema(listing: &Object) -> Raw {
+    let schema = json!({"type": "object", "properties": {}, "x-evokore-schema-deferred": true});
+    let meta = Object::of(listing.raw("_meta")).with("schema_deferred", &true);
+    rpc::raw(&listing.clone().with("inputSchema", &schema).with("_meta", &meta))
+}
+
+impl Toolbox for Session {
+    fn inventory(&self) -> BoxFuture<'_, Arc<Inventory>> {
+        Box::pin(async {
+            let setup = self.setup();
+            setup.await_catalogues(self).await;
+            inventory(self, &setup)
+        })
+    }
+
+    fn servers(&self) -> BoxFuture<'_, (Vec<ChildStatus>, Option<String>)> {
+        Box::pin(async {
+            let setup = self.setup();
+            if !self.is_relay() {
+                setup.await_catalogues(self).await;
+            }
+            (
+                setup.children.0.iter().map(|slot| slot.status()).collect(),
+                setup.config_error.clone(),
+            )
+        })
+    }
+
+    /// From 2026-07-28, a list may not depend on earlier calls.
+    fn activate(&self, names: Vec<String>) {
+        let activates = profile(&self.setup())
+            .is_some_and(|visible| !matches!(visible, Visible::Group(Group::All)));
+        if activates && self.client.state.lock().era == Some(Era::Handshake) {
+            let activated = &mut self.list_state.lock().activated;
+            let before = activated.len();
+            activated.extend(names);
+            if activated.len() > before {
+                self.client.notify_changed(TOOLS_CHANGED);
+            }
+        }
+    }
+
+    fn note_described(&self) {
+        let (setup, mut state) = (self.setup(), self.list_state.lock());
+        let waited = state.first_listed.zip(setup.settings.deferred_schemas);
+        state.described |=
+            waited.is_none_or(|(first_listed, patience)| first_listed.elapsed() < patience);
+    }
+}

@@ -1,0 +1,85 @@
+//! Calls that wait for a person, and the halt.
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::{Key, Record};
+use super::tables::Table;
+use super::{Actor, Digest, StoreError, TenantId, Time, Tx, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pending,
+    Approved,
+    Denied,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    /// Covers the project, the config file, the tool as it is defined, and the arguments.
+    pub call: Digest,
+    pub caller: Digest,
+    pub token: String,
+    pub actor: Actor,
+    pub tool: String,
+    /// JSON, whole and unredacted, since a person must see just what would run.
+    pub arguments: String,
+    /// The rule that asks for approval.
+    pub rule: String,
+    pub config: String,
+    /// For a child's tool: its server, and its own name there.
+    pub origin: Option<(String, String)>,
+    pub signature: String,
+    pub verdict: Verdict,
+    pub requested_at: Time,
+    pub expires_at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Halt {
+    pub since: Time,
+    pub reason: Option<String>,
+}
+
+impl Record for Approval {}
+impl Record for Halt {}
+
+impl Approval {
+    fn key(&self) -> Key {
+        Key::new().tenant(self.actor.scope.tenant).bytes(self.call).bytes(self.caller)
+    }
+}
+
+impl View<'_> {
+    /// A tenant's approvals, or only those of one call. Expired ones are among them.
+    pub fn approvals(
+        &self,
+        tenant: TenantId,
+        call: Option<&Digest>,
+    ) -> Result<Vec<Approval>, StoreError> {
+        let prefix = Key::new().tenant(tenant).bytes(call.map_or(&[][..], |call| call));
+        self.under(Table::Approvals, &prefix)?.map(|row| row?.record()).collect()
+    }
+
+    pub fn halt(&self, tenant: TenantId) -> Result<Option<Halt>, StoreError> {
+        self.get(Table::Halts, &Key::new().tenant(tenant))
+    }
+}
+
+impl Tx<'_> {
+    pub fn put_approval(&mut self, approval: &Approval) -> Result<(), StoreError> {
+        self.put(Table::Approvals, &approval.key(), approval)
+    }
+
+    pub fn delete_approval(&mut self, approval: &Approval) -> Result<(), StoreError> {
+        self.delete(Table::Approvals, &approval.key())
+    }
+
+    pub fn set_halt(&mut self, tenant: TenantId, halt: Option<&Halt>) -> Result<(), StoreError> {
+        let key = Key::new().tenant(tenant);
+        match halt {
+            Some(halt) => self.put(Table::Halts, &key, halt),
+            None => self.delete(Table::Halts, &key),
+        }
+    }
+}
