@@ -195,6 +195,11 @@ impl Group {
             .map(|leader| rustix::process::kill_process_group(leader, signal));
     }
 
+    /// Leaves its members running.
+    pub async fn disband(mut self) {
+        let _ = self.0.kill().await;
+    }
+
     pub async fn end(mut self) {
         self.signal(Signal::KILL);
         let _ = self.0.wait().await;
@@ -244,6 +249,17 @@ pub fn prepare_for_serving() -> io::Result<()> {
     files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(10_240)));
     setrlimit(Resource::Nofile, files)?;
     signal(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)
+}
+
+/// By default glibc returns each large buffer to the system at once, and a large frame then costs
+/// more in page faults than in parsing.
+pub fn reuse_large_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
 }
 
 /// glibc keeps what a burst of work has freed, unless it is asked to give it back.

@@ -98,14 +98,10 @@ fn mcp_proxy(sandbox: &Sandbox, child: &str) -> Option<[f64; 3]> {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let config = format!(
         "[proxy]\nname = 'bench'\nseparator = '_'\n[proxy.listen]\nhost = '127.0.0.1'\nport = {port}\n\
-         [[backends]]\nname = 'echo'\ntransport = 'stdio'\ncommand = '{child}'\nargs = ['{CHILD_FLAG}']\n"
+         [observability]\nlog_level = 'error'\n[[backends]]\nname = 'echo'\ntransport = 'stdio'\ncommand = '{child}'\nargs = ['{CHILD_FLAG}']\n"
     );
     let mut command = sandbox.program("mcp-proxy");
-    command
-        .arg("--config")
-        .arg(sandbox.write("proxy.toml", config))
-        .env("RUST_LOG", "error")
-        .stdout(Stdio::null());
+    command.arg("--config").arg(sandbox.write("proxy.toml", config)).stdout(Stdio::null());
     let Ok(mut proxy) = command.spawn() else {
         skip("mcp-proxy", "cargo install mcp-proxy@0.6.0 --no-default-features");
         return None;

@@ -13,7 +13,7 @@ use super::link::{self, Link};
 use super::output::warn;
 use crate::managers::claims::{AcquireArgs, ClaimAcquire};
 use crate::managers::when;
-use crate::platform::{self, EndSignals, Signal};
+use crate::platform::{self, EndSignals, Group, Signal};
 use crate::server::greeting::{Greeting, Role};
 use crate::server::operator::ACTIVE;
 
@@ -62,8 +62,6 @@ pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
     command
         .env(AGENT_VARIABLE, acquired.claim.agent_id)
         .env("EVOKORE_CLAIM_TOKEN", acquired.claim.token.to_string());
-    // The claim ends with this process, so the command must not go on without it.
-    platform::end_with_parent(&mut command);
     let mut hold = Hold { context, greeting, link };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(supervise(command, &mut hold));
@@ -75,22 +73,37 @@ pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
     })))
 }
 
-async fn supervise(command: Command, hold: &mut Hold<'_>) -> io::Result<ExitStatus> {
+/// The claim ends with this process, so the command's own children must not go on without it. They
+/// get a process group that ends with us, except at a terminal, which serves only one group.
+async fn supervise(mut command: Command, hold: &mut Hold<'_>) -> io::Result<ExitStatus> {
     let mut signals = EndSignals::catch()?;
+    let group = (!platform::is_in_foreground()).then(Group::start).transpose()?;
+    group.as_ref().inspect(|group| group.admit(&mut command));
+    platform::end_with_parent(&mut command);
     let mut child = tokio::process::Command::from(command).spawn()?;
-    let pid = child.id().unwrap_or_default();
-    loop {
+    let (pid, mut interrupted) = (child.id().unwrap_or_default(), false);
+    let status = loop {
         tokio::select! {
-            status = child.wait() => return status,
+            status = child.wait() => break status,
             signal = signals.next() => {
-                // A terminal sends Ctrl-C to the command as well.
-                if signal != Signal::INT || !platform::is_in_foreground() {
-                    platform::signal_process(pid, signal);
+                interrupted = true;
+                match &group {
+                    Some(group) => group.signal(signal),
+                    // The terminal has sent Ctrl-C to the command as well.
+                    None if signal == Signal::INT => {}
+                    None => platform::signal_process(pid, signal),
                 }
             }
             () = tokio::time::sleep(RENEW_INTERVAL) => hold.renew(),
         }
+    };
+    match group {
+        Some(group) if interrupted => group.end().await,
+        // A build may mean to leave a daemon behind.
+        Some(group) => group.disband().await,
+        None => {}
     }
+    status
 }
 
 struct Hold<'a> {

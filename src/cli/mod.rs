@@ -120,6 +120,7 @@ fn answer(yes: bool) -> ExitCode {
 }
 
 pub fn main() -> ExitCode {
+    crate::platform::reuse_large_buffers();
     let cli = Cli::parse();
     let json = cli.options.json;
     run(cli).unwrap_or_else(|error| {

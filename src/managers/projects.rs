@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use super::git::{self, Origin, Repository};
 use super::tool::ToolError;
 use super::{Caller, paths};
-use crate::store::{Project, ProjectId, Scope, Store, StoreError, TenantId, Tx, View};
+use crate::platform;
+use crate::store::{Alias, Project, ProjectId, Scope, Store, StoreError, TenantId, Tx, View};
 
 pub const PERSONAL: &str = "personal";
-/// Short, so that `git init` or a new worktree in mid-session is noticed.
+/// Short, for the changes that `git_stamp` does not show, such as `git init` in a folder above.
 const CACHE_LIFE: Duration = Duration::from_millis(500);
 
 /// A directory, and the project that it is in.
@@ -78,35 +79,40 @@ impl Site {
         let aliases =
             self.own_alias().into_iter().chain([self.shared_alias(), folder_alias(self.folder())]);
         let found = aliases.map(|alias| view.alias(tenant, &alias)).find_map(Result::transpose);
-        Ok(found.transpose()?.map(|(project, _)| Scope { tenant, project }))
+        Ok(found.transpose()?.map(|Alias { project, .. }| Scope { tenant, project }))
+    }
+
+    /// The aliases by which others could come to its project while it stays as it is.
+    fn companions(&self) -> Vec<String> {
+        vec![self.shared_alias(), folder_alias(self.folder())]
     }
 
     /// Its project, if the store also has its present aliases.
     fn registered(&self, view: &View, tenant: TenantId) -> Result<Option<Scope>, StoreError> {
         let own = self.own_alias().map(|alias| view.alias(tenant, &alias)).transpose()?;
-        let seen_here =
-            own.is_none_or(|own| own.is_some_and(|(_, at)| Path::new(&at) == self.folder()));
-        let complete = seen_here && view.alias(tenant, &self.shared_alias())?.is_some();
+        let is_as_seen =
+            own.is_none_or(|own| own.is_some_and(|own| own.seen_with == self.companions()));
+        let complete = is_as_seen && view.alias(tenant, &self.shared_alias())?.is_some();
         if complete { self.project(view, tenant) } else { Ok(None) }
     }
 
     fn register(&self, tx: &mut Tx, tenant: TenantId) -> Result<Scope, StoreError> {
         let scope = self.project(tx, tenant)?;
         let scope = scope.unwrap_or_else(|| Scope { tenant, project: ProjectId::generate() });
-        let folder = self.folder().to_string_lossy();
         if let Some(own) = self.own_alias() {
-            // Once it has moved or has a remote, whatever comes to its old folder is another project.
-            let moved_from = tx.alias(tenant, &own)?.map(|(_, at)| at).filter(|at| *at != folder);
-            for left in moved_from.into_iter().chain(self.remote().map(|_| folder.to_string())) {
-                let alias = folder_alias(Path::new(&left));
-                if tx.alias(tenant, &alias)?.is_some_and(|(project, _)| project == scope.project) {
+            // Once it has moved or has another remote, what comes by the old way is another project.
+            let mut left = tx.alias(tenant, &own)?.map(|own| own.seen_with).unwrap_or_default();
+            left.retain(|alias| !self.companions().contains(alias));
+            left.extend(self.remote().map(|_| folder_alias(self.folder())));
+            for alias in left {
+                if tx.alias(tenant, &alias)?.is_some_and(|alias| alias.project == scope.project) {
                     tx.delete_alias(tenant, &alias)?;
                 }
             }
-            tx.put_alias(&own, scope, &folder)?;
+            tx.put_alias(&own, scope, self.companions())?;
         }
         if tx.alias(tenant, &self.shared_alias())?.is_none() {
-            tx.put_alias(&self.shared_alias(), scope, &folder)?;
+            tx.put_alias(&self.shared_alias(), scope, Vec::new())?;
             tx.put_project(scope, &Project { name: self.name(), remote: self.remote().cloned() })?;
         }
         Ok(scope)
@@ -144,7 +150,18 @@ pub fn named(view: &View, tenant: TenantId, name: &str) -> Result<Vec<Scope>, St
     Ok(projects.map(|(scope, _)| scope).collect())
 }
 
-type Cache = HashMap<(TenantId, PathBuf), (Instant, Arc<Place>)>;
+type Cache = HashMap<(TenantId, PathBuf), Cached>;
+
+struct Cached {
+    found: Instant,
+    git_stamp: Option<String>,
+    place: Arc<Place>,
+}
+
+/// Changes when a repository is made or replaced there, or its config is written.
+fn git_stamp(root: &Path) -> Option<String> {
+    root.join(".git").metadata().ok().as_ref().map(platform::change_stamp)
+}
 
 pub struct Projects {
     store: Store,
@@ -166,9 +183,11 @@ impl Projects {
     ) -> Result<Arc<Place>, StoreError> {
         let tenant = caller.tenant;
         let key = (tenant, dir.to_owned());
-        let is_fresh = |(found, _): &&(Instant, _)| found.elapsed() < CACHE_LIFE;
-        if let Some((_, place)) = self.cache.lock().get(&key).filter(is_fresh) {
-            return Ok(Arc::clone(place));
+        let is_fresh = |cached: &&Cached| {
+            cached.found.elapsed() < CACHE_LIFE && cached.git_stamp == git_stamp(&cached.place.root)
+        };
+        if let Some(cached) = self.cache.lock().get(&key).filter(is_fresh) {
+            return Ok(Arc::clone(&cached.place));
         }
         let site = Arc::new(Site::of(dir, caller.user_home.as_deref()));
         let place = |scope| {
@@ -196,8 +215,15 @@ impl Projects {
         }
         let place = place(scope?);
         let mut cache = self.cache.lock();
-        cache.retain(|_, entry| is_fresh(&&*entry));
-        cache.insert(key, (Instant::now(), Arc::clone(&place)));
+        cache.retain(|_, cached| cached.found.elapsed() < CACHE_LIFE);
+        cache.insert(
+            key,
+            Cached {
+                found: Instant::now(),
+                git_stamp: git_stamp(&place.root),
+                place: Arc::clone(&place),
+            },
+        );
         Ok(place)
     }
 }

@@ -174,30 +174,37 @@ fn letters_meet(ours: &Letters, theirs: &Letters) -> bool {
     ours.iter().any(|a| theirs.iter().any(|b| a.0 <= b.1 && b.0 <= a.1))
 }
 
-/// Whether some sequence matches both. `reached[j]` says whether a common start can bring `ours`
-/// to the current step while it brings `theirs` to step `j`.
+/// Whether some sequence matches both. If each has a wildcard, only their ends can rule that out:
+/// what lies between can hold the middle of one and then the middle of the other.
 fn sequences_meet<T>(ours: &[Step<T>], theirs: &[Step<T>], meet: fn(&T, &T) -> bool) -> bool {
-    let mut reached = vec![false; theirs.len() + 1];
-    reached[0] = true;
-    for our_step in ours.iter().map(Some).chain([None]) {
-        let mut next = vec![false; reached.len()];
-        for j in 0..reached.len() {
-            match (our_step, theirs.get(j)) {
-                _ if !reached[j] => {}
-                (Some(Step::One(a)), Some(Step::One(b))) => next[j + 1] |= meet(a, b),
-                (Some(Step::Any), Some(_)) | (_, Some(Step::Any)) => {
-                    reached[j + 1] = true;
-                    next[j] = true;
-                }
-                (Some(Step::Any), None) => next[j] = true,
-                _ => {}
-            }
-        }
-        if our_step.is_some() {
-            reached = next;
-        }
+    let is_any = |step: &Step<T>| matches!(step, Step::Any);
+    let pair_meets =
+        |pair: (&Step<T>, &Step<T>)| matches!(pair, (Step::One(a), Step::One(b)) if meet(a, b));
+    let is_fixed = |(a, b): &(&Step<T>, &Step<T>)| !is_any(a) && !is_any(b);
+    let ends_meet = ours.iter().zip(theirs).take_while(is_fixed).all(pair_meets)
+        && ours.iter().rev().zip(theirs.iter().rev()).take_while(is_fixed).all(pair_meets);
+    if !ends_meet {
+        return false;
     }
-    reached[theirs.len()]
+    let (wild, fixed) = match (ours.iter().any(is_any), theirs.iter().any(is_any)) {
+        (true, true) => return true,
+        (false, false) => return ours.len() == theirs.len(),
+        (true, false) => (ours, theirs),
+        (false, true) => (theirs, ours),
+    };
+    // Each run between two wildcards goes where it first fits.
+    let mut runs = wild.split(is_any);
+    let [head, tail] = [runs.next(), runs.next_back()].map(|run| run.map_or(0, <[_]>::len));
+    let middle = fixed.len().checked_sub(tail).and_then(|end| fixed.get(head..end));
+    let rest = middle.and_then(|middle| {
+        runs.filter(|run| !run.is_empty()).try_fold(middle, |rest, run| {
+            let at = rest
+                .windows(run.len())
+                .position(|window| window.iter().zip(run).all(pair_meets))?;
+            Some(&rest[at + run.len()..])
+        })
+    });
+    rest.is_some()
 }
 
 impl Pattern {

@@ -36,7 +36,7 @@ pub use self::ids::{HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId
 pub use self::log::{ChainFault, Cursor};
 pub use self::log_index::{Facet, Lookup};
 pub use self::notes::{Note, NoteKind, NoteName};
-pub use self::projects::Project;
+pub use self::projects::{Alias, Project};
 pub use self::reader::Reader;
 pub use self::tables::{Tx, View};
 use self::writer::{Message, Observation, Reply};

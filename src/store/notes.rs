@@ -24,7 +24,7 @@ pub enum NoteKind {
     Metric,
 }
 
-/// A hash that finds the current version of an entry by its key or its content.
+/// A hash that finds an entry: by its key, or by the content of its current version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NoteName([u8; 16]);
 
@@ -86,7 +86,7 @@ impl Note {
 
     fn name_keys(&self) -> impl Iterator<Item = Key> {
         let by_key = self.key.as_ref().map(|key| NoteName::of_key(self.namespace.as_deref(), key));
-        let names = by_key.into_iter().chain([self.content]).filter(|_| self.replaced_at.is_none());
+        let names = by_key.into_iter().chain(self.replaced_at.is_none().then_some(self.content));
         names.map(|name| name_key(self.scope, name).number(self.seq.0))
     }
 
@@ -127,9 +127,18 @@ impl View<'_> {
         Ok(rows.map(|row| row?.record()))
     }
 
-    /// The current versions with this name, oldest first.
-    pub fn notes_named(&self, scope: Scope, name: NoteName) -> Result<impl Notes, StoreError> {
-        Ok(self.notes_at(scope, self.under(Table::NoteNames, &name_key(scope, name))?))
+    /// The newest version of an entry with this name. It is history if a later one has expired.
+    pub fn note_named(&self, scope: Scope, name: NoteName) -> Result<Option<Note>, StoreError> {
+        match self
+            .notes_at(scope, self.under(Table::NoteNames, &name_key(scope, name))?)
+            .next_back()
+            .transpose()?
+        {
+            Some(old) if old.replaced_at.is_some() => {
+                self.note_versions(scope, old.id)?.next_back().transpose()
+            }
+            current => Ok(current),
+        }
     }
 
     /// An entry's versions, oldest first.

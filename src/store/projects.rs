@@ -14,7 +14,14 @@ pub struct Project {
 }
 
 impl Record for (Scope, Project) {}
-impl Record for (ProjectId, String) {}
+impl Record for Alias {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alias {
+    pub project: ProjectId,
+    /// The other aliases that went with this one when it was last seen.
+    pub seen_with: Vec<String>,
+}
 
 fn alias_key(tenant: TenantId, alias: &str) -> Key {
     Key::new().tenant(tenant).bytes(alias)
@@ -25,12 +32,7 @@ impl View<'_> {
         self.under(Table::Projects, &Key::new().tenant(tenant))?.map(|row| row?.record()).collect()
     }
 
-    /// The project that `alias` leads to, and the folder where the alias was last seen.
-    pub fn alias(
-        &self,
-        tenant: TenantId,
-        alias: &str,
-    ) -> Result<Option<(ProjectId, String)>, StoreError> {
+    pub fn alias(&self, tenant: TenantId, alias: &str) -> Result<Option<Alias>, StoreError> {
         self.get(Table::ProjectAliases, &alias_key(tenant, alias))
     }
 }
@@ -40,9 +42,17 @@ impl Tx<'_> {
         self.put(Table::Projects, &Key::new().scope(scope), &(scope, project.clone()))
     }
 
-    pub fn put_alias(&mut self, alias: &str, scope: Scope, folder: &str) -> Result<(), StoreError> {
-        let target = (scope.project, folder.to_owned());
-        self.put(Table::ProjectAliases, &alias_key(scope.tenant, alias), &target)
+    pub fn put_alias(
+        &mut self,
+        alias: &str,
+        scope: Scope,
+        seen_with: Vec<String>,
+    ) -> Result<(), StoreError> {
+        self.put(
+            Table::ProjectAliases,
+            &alias_key(scope.tenant, alias),
+            &Alias { project: scope.project, seen_with },
+        )
     }
 
     pub fn delete_alias(&mut self, tenant: TenantId, alias: &str) -> Result<(), StoreError> {

@@ -31,13 +31,13 @@ tables! {
     EventIndex = "event_index",
     /// scope → `Project`
     Projects = "projects",
-    /// tenant, alias → the project's id, and the folder last seen
+    /// tenant, alias → `Alias`
     ProjectAliases = "project_aliases",
     /// scope, seq → `Note`
     Notes = "notes",
     /// scope, note id, time stored, seq
     NoteVersions = "note_versions",
-    /// scope, hash of key or content, seq; current versions only
+    /// scope, `NoteName`, seq
     NoteNames = "note_names",
     /// expiry, seq → the note's scope and seq
     NoteExpiry = "note_expiry",

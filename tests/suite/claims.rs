@@ -1,11 +1,12 @@
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::sync::Barrier;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{BINARY, Client, Sandbox, each, eventually, signal};
+use crate::harness::{BINARY, Client, Sandbox, each, eventually, is_running, signal};
 
 pub fn gets(client: &mut Client, resource: &str) -> bool {
     let reply = client.try_call("claim_acquire", json!({"resource": resource}));
@@ -52,6 +53,8 @@ fn resources_conflict_however_they_are_spelt_and_unrelated_ones_never_do() {
         };
         for same in [
             "./src//lib.rs",
+            " src/lib.rs\n",
+            "src/lib.rs:10:4",
             "src/x/../lib.rs",
             &format!("{root}/src/lib.rs"),
             "file:src/lib.rs",
@@ -274,12 +277,20 @@ fn claim_run_holds_for_the_command_and_its_children() {
 #[test]
 fn claim_run_passes_on_a_signal_and_releases_after_its_command() {
     let sandbox = Sandbox::new();
-    let script = ["claim", "run", "a.rs", "--", "sh", "-c", "touch started; exec sleep 600"];
-    let mut run = sandbox.command(&script).spawn().unwrap();
-    eventually("it has started", || sandbox.project.join("started").exists());
-    signal(run.id(), Signal::TERM);
-    assert_eq!(run.wait().unwrap().code(), Some(143));
-    assert!(sandbox.json(&["claim", "list"]).is_empty());
+    let script = ["claim", "run", "a.rs", "--", "sh", "-c", "sleep 600 & echo $! > started; wait"];
+    let started = sandbox.project.join("started");
+    for (sent, code) in [(Signal::TERM, Some(143)), (Signal::KILL, None)] {
+        // Its own group, so that it is not in the foreground of the terminal that runs the tests.
+        let mut run = sandbox.command(&script).process_group(0).spawn().unwrap();
+        let grandchild = || std::fs::read_to_string(&started).ok()?.trim().parse::<u32>().ok();
+        eventually("it has started", || grandchild().is_some());
+        signal(run.id(), sent);
+        assert_eq!(run.wait().unwrap().code(), code);
+        eventually("all has ended", || {
+            !is_running(grandchild().unwrap()) && sandbox.json(&["claim", "list"]).is_empty()
+        });
+        std::fs::remove_file(&started).unwrap();
+    }
 }
 
 #[test]

@@ -242,3 +242,66 @@ fn the_commands_share_the_tools_memory_and_keep_text_inert() {
     sandbox.ok(&["memory", "forget", "--key", "paint"]);
     sandbox.fails(1, &["memory", "forget", "--key", "paint"]);
 }
+
+#[test]
+fn hundreds_of_copies_do_not_hide_the_answer() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    client.store("Integration tests need Postgres listening on port 5433, started by compose");
+    client.pipeline(
+        "memory_store",
+        (0..500).map(
+            |n| json!({"value": format!("Run {n}: the integration tests passed on port check")}),
+        ),
+    );
+    let found = client.search("which port do the integration tests use?");
+    assert!(found.len() == 20 && found[..3].iter().any(|note| note.contains("5433")), "{found:?}");
+}
+
+#[test]
+fn a_passing_value_does_not_take_a_lasting_one_with_it() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    let id =
+        client.call("memory_store", json!({"key": "k", "value": "lasting"}))["entry"]["id"].take();
+    client.call("memory_store", json!({"key": "k", "value": "passing", "ttl_ms": 20}));
+    eventually("it is purged", || !sandbox.json(&["log", "--kind", "memory.expire"]).is_empty());
+    assert_eq!(
+        (client.find(json!({})).len(), client.find(json!({"history": true}))),
+        (0, vec!["lasting".into()])
+    );
+    assert_eq!(
+        client.call("memory_store", json!({"key": "k", "value": "again"}))["entry"]["id"],
+        id
+    );
+    client.call("memory_forget", json!({"key": "k"}));
+    assert_eq!(sandbox.ok(&["memory", "export"]), "");
+}
+
+#[test]
+fn forgetting_a_key_twice_spares_the_global_entry() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    client.pipeline(
+        "memory_store",
+        ["global", "project"].map(|scope| json!({"key": "k", "value": scope, "scope": scope})),
+    );
+    client.pipeline("memory_forget", [json!({"key": "k"}), json!({"key": "k"})]);
+    assert_eq!(client.find(json!({})), ["global"]);
+    assert_eq!(
+        client.call("memory_forget", json!({"key": "k", "scope": "global"}))["forgotten"],
+        true
+    );
+}
+
+#[test]
+fn escapes_neither_count_against_a_value_nor_spoil_it() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    let mut store = |value: &str| {
+        client.send_line(format!(r#"{{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{{"name":"memory_store","arguments":{{"value":"{value}"}}}}}}"#));
+        client.receive()["result"]["structuredContent"]["entry"]["value"].take()
+    };
+    assert_eq!(store(r"\\ud83d \ud83d\ude00 cut \ud83d"), "\\ud83d 😀 cut \u{fffd}");
+    assert!(store(&r"\u0020".repeat(800_000).replacen(r"\u0020", "x", 1)).is_string());
+}

@@ -29,14 +29,12 @@ fn a_project_is_kept_through_git_init_a_move_and_a_new_remote() {
     let sandbox = Sandbox::new();
     sandbox.client_in(&sandbox.folder("first")).store(NOTE);
     sandbox.git("first", &["init"]);
-    sandbox.ok(&["stop"]);
     assert!(finds_note(&sandbox, "first"));
 
     fs::rename(sandbox.root.join("first"), sandbox.root.join("moved")).unwrap();
     assert!(finds_note(&sandbox, "moved"));
     sandbox.git("first", &["init"]);
     sandbox.git("moved", &["remote", "add", "origin", "git@example.com:team/app.git"]);
-    sandbox.ok(&["stop"]);
     assert!(!finds_note(&sandbox, "first"), "a new repository in the old place is another project");
     assert!(finds_note(&sandbox, "moved"));
 
@@ -85,4 +83,19 @@ fn a_clients_roots_name_its_project_even_for_a_call_that_comes_first() {
             .to_string(),
     );
     assert_eq!(client.receive()["result"]["structuredContent"]["entries"][0]["value"], NOTE);
+}
+
+#[test]
+fn a_repository_that_leaves_its_template_takes_its_notes_along() {
+    let sandbox = Sandbox::new();
+    let from_template = |folder| {
+        sandbox.git(folder, &["init"]);
+        sandbox.git(folder, &["remote", "add", "origin", "https://example.com/template"]);
+    };
+    from_template("shop");
+    sandbox.client_in(&sandbox.folder("shop")).store(NOTE);
+    sandbox.git("shop", &["remote", "set-url", "origin", "https://example.com/shop"]);
+    assert!(finds_note(&sandbox, "shop"));
+    from_template("wiki");
+    assert!(!finds_note(&sandbox, "wiki"));
 }

@@ -109,6 +109,12 @@ fn wrong_arguments_get_the_field_and_the_fix() {
             json!({"resource": "a", "ttlMs": 0}),
             "`ttlMs` must be an integer from 1 to",
         ),
+        ("claim_acquire", json!({"resource": r"src\a.rs"}), "separate folders with `/`"),
+        (
+            "claim_acquire",
+            json!({"resources": (0..300).map(|n| format!("**/{n}")).collect::<Value>()}),
+            "a seventh as many globs",
+        ),
         ("history_search", json!({"kind": "x"}), "`kind` must be one of session.start"),
     ] {
         let message = client.refused(tool, arguments);

@@ -63,3 +63,14 @@ fn a_bad_line_is_named_and_the_rest_are_imported() {
     }
     assert_eq!(each(&sandbox.json(&["memory", "list"]), "value"), ["good"]);
 }
+
+#[test]
+fn lines_without_times_import_once() {
+    let sandbox = Sandbox::new();
+    let lines = ["a", "b", "a", "c"]
+        .map(|value| json!({"key": "k", "value": value}).to_string())
+        .join("\n");
+    import(&sandbox, &lines);
+    assert_eq!(import(&sandbox, &lines)["alreadyThere"], 4);
+    assert_eq!(each(&sandbox.json(&["memory", "list"]), "value"), ["c"]);
+}

@@ -184,7 +184,7 @@ fn refusal(call: &Call, waiter: &Waiter, tried: &Attempt) -> ToolError {
         }
         None if call.cancelled.is_cancelled() => "The wait was cut short; try again.".into(),
         None => {
-            "Nothing was claimed. Work on something else, or wait your turn with waitMs.".into()
+            "Nothing was claimed. Work on something else, or wait your turn with waitMs (--wait in a shell).".into()
         }
     });
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::queue::{Queue, Waiter};
 use super::resource::Resource;
-use super::standing::{Claimant, Judge, Party, Standing, end_stale, overlapping};
+use super::standing::{Claimant, Finder, Judge, Party, Standing, end_stale};
 use crate::policy::redact::Redactor;
 use crate::store::{Claim, ClaimId, EventKind, Life, NewEvent, StoreError, Tx, View};
 
@@ -56,10 +56,11 @@ struct Survey {
 
 impl Request {
     fn survey(&self, view: &View, judge: &mut Judge) -> Result<Survey, StoreError> {
-        let (mut survey, mut stale) = (Survey::default(), HashSet::new());
+        let (mut survey, mut stale, mut finder) =
+            (Survey::default(), HashSet::new(), Finder::default());
         for resource in &self.resources {
             let (mut own, mut others) = (None, Vec::new());
-            for claim in overlapping(view, resource)? {
+            for claim in finder.overlapping(view, resource)? {
                 let standing = judge.standing(view, &claim)?;
                 if standing.is_stale() {
                     survey.stale.extend(stale.insert(claim.id).then_some((claim, standing)));

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::resource::resolve_all;
-use super::standing::{IDLE_LIMIT, Judge, Standing, overlapping};
+use super::standing::{Finder, IDLE_LIMIT, Judge, Standing};
 use crate::managers::projects::Place;
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::store::{Claim, Life};
@@ -105,7 +105,7 @@ impl Tool for ClaimList {
         let listed = call.in_background(move |services| {
             services.store.read(|view| {
                 let mut claims = match &resource {
-                    Some(resource) => overlapping(view, resource)?,
+                    Some(resource) => Finder::default().overlapping(view, resource)?,
                     None => view.claims(Some(place.scope.tenant))?,
                 };
                 claims.retain(|claim| args.all || resource.is_some() || concerns(claim, &place));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::resource::{Resource, resolve_all};
-use super::standing::{Claimant, Judge, end, end_stale, overlapping};
+use super::standing::{Claimant, Finder, Judge, end, end_stale};
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::managers::{Caller, Services};
 use crate::store::{Claim, EventKind, NewEvent, StoreError, TenantId, Tx};
@@ -69,9 +69,9 @@ async fn release(call: &Call, args: ReleaseArgs, force: bool) -> Result<Released
     let release =
         Release { event: call.event(EventKind::ClaimRelease, &json!({})), claimant, force };
     let outcome = call.services.store.write(move |tx| {
-        let (mut ended, mut problems) = (Vec::new(), Vec::new());
+        let (mut ended, mut problems, mut finder) = (Vec::new(), Vec::new(), Finder::default());
         for resource in &resources {
-            problems.extend(release.apply(tx, resource, &mut ended)?);
+            problems.extend(release.apply(tx, &mut finder, resource, &mut ended)?);
         }
         Ok::<_, StoreError>((ended, problems))
     });
@@ -97,11 +97,12 @@ impl Release {
     fn apply(
         &self,
         tx: &mut Tx,
+        finder: &mut Finder,
         resource: &Resource,
         ended: &mut Vec<Claim>,
     ) -> Result<Option<String>, StoreError> {
         let (mut judge, mut live) = (Judge::new(), Vec::new());
-        for claim in overlapping(tx, resource)? {
+        for claim in finder.overlapping(tx, resource)? {
             live.extend((!judge.standing(tx, &claim)?.is_stale()).then_some(claim));
         }
         let releasable = |claim: &mut Claim| {

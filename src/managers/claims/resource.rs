@@ -16,6 +16,8 @@ use crate::store::{Footprint, Scope, StoreError};
 const MAX_RESOURCE_BYTES: usize = 4096;
 /// For one call, after braces are expanded.
 const MAX_PATHS: usize = 2000;
+/// A glob is compared with many more claims than a path is, so it counts as this many paths.
+const GLOB_WEIGHT: usize = 7;
 
 #[derive(Clone, Debug)]
 pub(super) struct Resource {
@@ -64,6 +66,7 @@ async fn resolve(
             "is over {MAX_RESOURCE_BYTES} bytes; claim a directory or a glob"
         )));
     }
+    let text = without_position(text.trim(), call);
     let opaque = opaque_name(text);
     let text = paths::without_file_scheme(text);
     let alternatives = match opaque {
@@ -71,8 +74,9 @@ async fn resolve(
         None => pattern::expand_braces(&text)
             .map_err(|error| refuse(format!("is too wide: {error}")))?,
     };
-    *room = room.checked_sub(alternatives.len().max(1)).ok_or_else(|| {
-        refuse(format!("names more than {MAX_PATHS} paths; claim a directory or a glob"))
+    let weight = |text: &String| if text.contains(['*', '?', '[']) { GLOB_WEIGHT } else { 1 };
+    *room = room.checked_sub(alternatives.iter().map(weight).sum::<usize>().max(1)).ok_or_else(|| {
+        refuse(format!("names more than {MAX_PATHS} paths, or a seventh as many globs; claim a directory or a wider glob"))
     })?;
     if let Some(name) = opaque {
         let pattern = format!("name/{}", hex::encode(&name));
@@ -92,6 +96,20 @@ async fn resolve(
     shown.extend((text.ends_with('/') && !shown.ends_with('/')).then_some('/'));
     let path = Some(path.to_string_lossy().into_owned());
     Ok(Resource { shown, path, identity: identities.join("\0"), footprints })
+}
+
+/// Agents cite a file as `src/a.rs:10`, which means the file.
+fn without_position<'a>(text: &'a str, call: &Call) -> &'a str {
+    let is_number = |text: &str| {
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte))
+    };
+    let is_file = |path: &str| {
+        paths::resolve(path, &call.place.dir, call.caller.user_home.as_deref()).is_file()
+    };
+    let cited = text
+        .split_once(':')
+        .filter(|(path, position)| is_number(position) && is_file(path) && !is_file(text));
+    cited.map_or(text, |(path, _)| path)
 }
 
 /// `scheme:name`, for any scheme but `file`, with the scheme in lower case.
@@ -126,6 +144,14 @@ impl Target {
             } else {
                 name.literal()
             };
+            let escapes_a_letter = source
+                .replace(r"\\", "")
+                .split('\\')
+                .skip(1)
+                .any(|rest| rest.starts_with(char::is_alphanumeric));
+            if escapes_a_letter && literal != Some(source) {
+                return Err("has a `\\` before a letter; separate folders with `/`");
+            }
             match literal.filter(|_| wild.is_empty()) {
                 Some("..") => (_, linked) = (real.pop(), None),
                 Some(literal) => {

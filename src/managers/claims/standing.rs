@@ -1,5 +1,6 @@
 //! Whose a claim is, whether it still stands, and the event that ends it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::managers::{Caller, Holder, Services};
 use crate::platform::{Moment, Process};
 use crate::policy::pattern::Pattern;
 use crate::store::{
-    Claim, EventKind, HolderId, Life, NewEvent, StoreError, TenantId, Time, Tx, View,
+    Claim, ClaimId, EventKind, HolderId, Life, NewEvent, Scope, StoreError, TenantId, Time, Tx,
+    View,
 };
 
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -126,19 +128,38 @@ fn expiry(life: Life, renewed: &Moment, active: Option<&Moment>, now: &Moment) -
     }
 }
 
-/// Every stored claim that shares a path with `resource`, stale ones too.
-pub(super) fn overlapping(view: &View, resource: &Resource) -> Result<Vec<Claim>, StoreError> {
-    let (mut seen, mut claims) = (HashSet::new(), Vec::new());
-    for ours in &resource.footprints {
-        let pattern = Pattern::parse(&ours.pattern);
-        for (id, theirs) in view.footprints_near(ours)? {
-            if !seen.contains(&id) && pattern.overlaps(&Pattern::parse(&theirs.pattern)) {
-                seen.insert(id);
-                claims.extend(view.claim(id)?);
+/// Finds claims by path. Resources that start alike share one reading of the index, so it must
+/// not be kept across a grant.
+#[derive(Default)]
+pub(super) struct Finder(HashMap<(Scope, String), Vec<(ClaimId, Pattern)>>);
+
+impl Finder {
+    /// Every stored claim that shares a path with `resource`, stale ones too.
+    pub fn overlapping(
+        &mut self,
+        view: &View,
+        resource: &Resource,
+    ) -> Result<Vec<Claim>, StoreError> {
+        let (mut seen, mut claims) = (HashSet::new(), Vec::new());
+        for ours in &resource.footprints {
+            let near = match self.0.entry((ours.scope, ours.anchor.clone())) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(
+                    view.footprints_near(ours)?
+                        .iter()
+                        .map(|(id, theirs)| (*id, Pattern::parse(&theirs.pattern)))
+                        .collect(),
+                ),
+            };
+            let pattern = Pattern::parse(&ours.pattern);
+            for (id, _) in
+                near.iter().filter(|(id, theirs)| pattern.overlaps(theirs) && seen.insert(*id))
+            {
+                claims.extend(view.claim(*id)?);
             }
         }
+        Ok(claims)
     }
-    Ok(claims)
 }
 
 /// Deletes a claim and logs why. `by` is the event of a call that ends it; without one, the end

@@ -28,7 +28,7 @@ pub struct ForgetArgs {
     /// The key's namespace
     #[arg(long)]
     pub session_id: Option<String>,
-    /// Default project, and global if it is not there
+    /// For a key; default project
     #[arg(long, ignore_case = true)]
     pub scope: Option<Reach>,
 }
@@ -48,7 +48,7 @@ impl Target {
     fn find(&self, view: &View, scope: Scope) -> Result<Option<Note>, StoreError> {
         match *self {
             Self::Id(id) => view.note_versions(scope, id)?.next_back().transpose(),
-            Self::Key(name) => view.notes_named(scope, name)?.next_back().transpose(),
+            Self::Key(name) => view.note_named(scope, name),
         }
     }
 }
@@ -80,7 +80,9 @@ impl Tool for MemoryForget {
             (None, Some(key)) => Target::Key(NoteName::of_key(args.session_id.as_deref(), &key)),
             _ => return Err(ToolError::argument("id", "or `key` is needed, and only one of them")),
         };
-        let scopes = Reach::scopes(args.scope, call.place.scope);
+        // A key may be in both scopes, and a repeated call must not reach the second.
+        let reach = args.scope.or(matches!(target, Target::Key(_)).then_some(Reach::Project));
+        let scopes = Reach::scopes(reach, call.place.scope);
         let event = call.event(EventKind::MemoryForget, &json!({}));
         let forgotten = call.services.store.write(move |tx| {
             let found = scopes.iter().find_map(|&scope| target.find(tx, scope).transpose());
@@ -102,15 +104,17 @@ fn remove(tx: &mut Tx, versions: &[Note], id: NoteId, event: NewEvent) -> Result
     tx.append(NewEvent { subjects, body: json!({"id": id}).to_string(), ..event }).map(drop)
 }
 
-/// Purges an expired version. A current one takes its history with it.
+/// Purges one version. Earlier ones stay as history until their own time, so that a passing value
+/// does not take a lasting one with it.
 pub(super) fn expire(tx: &mut Tx, note: &Note) -> Result<(), StoreError> {
-    let versions = match note.replaced_at {
-        Some(_) => vec![note.clone()],
-        None => tx.note_versions(note.scope, note.id)?.collect::<Result<_, _>>()?,
-    };
     let (session, agent) = (note.session.clone(), note.agent.clone());
     let actor = Actor { scope: note.scope, session, agent, root: String::new() };
-    remove(tx, &versions, note.id, NewEvent::new(EventKind::MemoryExpire, actor, &json!({})))
+    remove(
+        tx,
+        std::slice::from_ref(note),
+        note.id,
+        NewEvent::new(EventKind::MemoryExpire, actor, &json!({})),
+    )
 }
 
 /// Purges notes as they expire, for as long as it is polled.

@@ -15,10 +15,10 @@ pub(super) enum Saved {
     },
 }
 
-/// The current version that `draft` would replace or repeat.
+/// The version that `draft` would replace or repeat.
 pub(super) fn counterpart(view: &View, draft: &Note) -> Result<Option<Note>, StoreError> {
     let by_key = draft.key.as_ref().map(|key| NoteName::of_key(draft.namespace.as_deref(), key));
-    view.notes_named(draft.scope, by_key.unwrap_or(draft.content))?.next_back().transpose()
+    view.note_named(draft.scope, by_key.unwrap_or(draft.content))
 }
 
 /// Saves `draft` as the newest version of its entry. `event` says who is saving it.
@@ -37,8 +37,12 @@ pub(super) fn save(tx: &mut Tx, draft: &Note, event: &NewEvent) -> Result<Saved,
     (note.id, note.created_at) = (old.id, old.created_at);
     // Versions are ordered by this time, so it must grow whatever the clock does.
     note.updated_at = note.updated_at.max(old.updated_at.after_ms(1));
+    if old.replaced_at.is_some() {
+        return insert(tx, note, Vec::new(), event).map(Saved::New);
+    }
     tx.delete_note(&old)?;
-    if old.content != note.content {
+    // The same value needs no history, unless the new version is the first to expire.
+    if old.content != note.content || (old.expires_at.is_none() && note.expires_at.is_some()) {
         old.replaced_at = Some(note.updated_at);
         tx.put_note(&old)?;
     }

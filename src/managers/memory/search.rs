@@ -1,6 +1,6 @@
 //! `memory_search` and `memory_list`.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::store::{MAX_TAGS, gist};
 use super::{Entry, Reach};
 use crate::index::analysis::{key_terms, likeness};
-use crate::index::{Label, Query, Shelf};
+use crate::index::{Hit, Label, Query, Shelf};
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::managers::{Services, when};
 use crate::store::{Note, NoteKind, Scope, Seq, Time};
@@ -24,8 +24,12 @@ const REBUILD_PATIENCE: Duration = Duration::from_secs(20);
 /// A hit that has this share of its words in common with a better one is a copy of it.
 const NEAR_COPY: f32 = 0.8;
 const COPY_WEIGHT: f32 = 0.5;
-/// How many of the best hits are compared, which bounds the work however many copies there are.
-const COPY_WINDOW: usize = 64;
+/// How many hits are compared word by word, and how many are looked through for other answers.
+/// They bound the work however many copies there are.
+const MAX_COMPARED: usize = 64;
+const COPY_WINDOW: usize = 2000;
+/// After this many copies in a row, further hits with the very same score are taken for copies.
+const COPY_STREAK: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
 pub struct Filters {
@@ -60,7 +64,7 @@ pub struct SearchArgs {
     #[arg(allow_hyphen_values = true)]
     pub query: Option<String>,
     /// Default 20
-    #[arg(long)]
+    #[arg(long, short = 'n')]
     #[schemars(range(min = 1))]
     pub limit: Option<usize>,
     #[command(flatten)]
@@ -71,7 +75,7 @@ pub struct SearchArgs {
 #[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
 pub struct ListArgs {
     /// Default 100
-    #[arg(long)]
+    #[arg(long, short = 'n')]
     #[schemars(range(min = 1))]
     pub limit: Option<usize>,
     /// The nextCursor of the page before
@@ -183,11 +187,11 @@ impl Search {
     fn run(&self, services: &Services) -> Result<Entries, ToolError> {
         let complete = services.index.catch_up(REBUILD_PATIENCE)?;
         // Hits may turn out to be gone or expired, so look further until the page is full.
-        let mut depth = self.limit + COPY_WINDOW;
+        let mut depth = self.limit + MAX_COMPARED;
         let page = loop {
             match self.page(services, depth)? {
                 (page, exhausted) if page.has_more || exhausted => break page,
-                _ => depth = depth.saturating_mul(8),
+                _ => depth = depth.saturating_mul(32),
             }
         };
         let note = if !complete {
@@ -217,19 +221,31 @@ impl Search {
             let visible = |note: &Note| {
                 !note.has_expired(now) && (self.history || note.replaced_at.is_none())
             };
-            for hit in hits.iter().filter(|hit| seen.insert(hit.seq)) {
-                let Some(note) = view.note_in(&self.scopes, hit.seq)?.filter(visible) else {
-                    continue;
-                };
-                copies.due_at(hit.score).for_each(|copy| page.add(copy, self.limit));
-                let is_ranked = self.query.words.is_some() && page.notes.len() < self.limit;
-                let note = if is_ranked { copies.hold_back(note, hit.score) } else { Some(note) };
-                note.into_iter().for_each(|note| page.add(note, self.limit));
+            let read = |seq| view.note_in(&self.scopes, seq).map(|note| note.filter(visible));
+            let release = |copies: &mut Copies, page: &mut Page, score| {
+                while !page.has_more
+                    && let Some(seq) = copies.next_due(score)
+                {
+                    read(seq)?.into_iter().for_each(|copy| page.add(copy, self.limit));
+                }
+                Ok::<_, ToolError>(())
+            };
+            for &hit in hits.iter().filter(|hit| seen.insert(hit.seq)) {
+                release(&mut copies, &mut page, hit.score)?;
                 if page.has_more {
                     break;
                 }
+                let is_ranked = self.query.words.is_some() && page.notes.len() < self.limit;
+                if !(is_ranked && copies.hold_unseen(hit))
+                    && let Some(note) = read(hit.seq)?
+                    && !(is_ranked && copies.hold(hit, &note))
+                {
+                    page.add(note, self.limit);
+                }
             }
-            copies.due_at(0.0).for_each(|copy| page.add(copy, self.limit));
+            if exhausted || depth >= COPY_WINDOW {
+                release(&mut copies, &mut page, 0.0)?;
+            }
             Ok((page, exhausted))
         })
     }
@@ -249,30 +265,38 @@ impl Page {
 #[derive(Default)]
 struct Copies {
     originals: Vec<Vec<String>>,
-    held: Vec<(f32, Note)>,
+    held: VecDeque<Hit>,
     compared: usize,
+    /// Copies in a row so far.
+    streak: usize,
 }
 
 impl Copies {
-    /// Gives the note back unless it is a copy. Notes arrive best first.
-    fn hold_back(&mut self, note: Note, score: f32) -> Option<Note> {
-        self.compared += 1;
-        // The author told keyed notes apart, however alike they read.
-        if self.compared > COPY_WINDOW || note.key.is_some() {
-            return Some(note);
-        }
-        let words = gist(&note.value);
-        if self.originals.iter().any(|original| likeness(original, &words) >= NEAR_COPY) {
-            self.held.push((score * COPY_WEIGHT, note));
-            return None;
-        }
-        self.originals.push(words);
-        Some(note)
+    /// Holds a hit back without reading its note, if it goes on a run of copies.
+    fn hold_unseen(&mut self, hit: Hit) -> bool {
+        let goes_on = self.streak >= COPY_STREAK
+            && self.held.back().is_some_and(|last| last.score == hit.score);
+        self.held.extend(goes_on.then_some(hit));
+        goes_on
     }
 
-    /// The held copies that rank at or above `score`.
-    fn due_at(&mut self, score: f32) -> impl Iterator<Item = Note> {
-        let due = self.held.partition_point(|(held, _)| *held >= score);
-        self.held.drain(..due).map(|(_, note)| note)
+    /// Holds a hit back if it is a copy. Hits arrive best first.
+    fn hold(&mut self, hit: Hit, note: &Note) -> bool {
+        self.compared += 1;
+        // The author told keyed notes apart, however alike they read.
+        let words =
+            (self.compared <= MAX_COMPARED && note.key.is_none()).then(|| gist(&note.value));
+        let is_copy = words.as_ref().is_some_and(|words| {
+            self.originals.iter().any(|original| likeness(original, words) >= NEAR_COPY)
+        });
+        self.streak = if is_copy { self.streak + 1 } else { 0 };
+        self.held.extend(is_copy.then_some(hit));
+        self.originals.extend(words.filter(|_| !is_copy));
+        is_copy
+    }
+
+    /// The next held copy that ranks at or above `score`.
+    fn next_due(&mut self, score: f32) -> Option<Seq> {
+        self.held.pop_front_if(|held| held.score * COPY_WEIGHT >= score).map(|held| held.seq)
     }
 }

@@ -126,13 +126,6 @@ impl Tool for MemoryStore {
 /// Checks the arguments, and makes of them the first version of a new entry.
 pub(super) fn draft(call: &Call, args: StoreArgs) -> Result<Note, ToolError> {
     let value = args.value.get();
-    if value.len() > MAX_VALUE_BYTES {
-        let limit = MAX_VALUE_BYTES >> 20;
-        return Err(ToolError::argument(
-            "value",
-            format!("is over {limit} MiB; store it in parts"),
-        ));
-    }
     let mut tags = Vec::new();
     if args.tags.len() > MAX_TAGS {
         return Err(ToolError::argument("tags", format!("may have at most {MAX_TAGS} items")));
@@ -184,13 +177,22 @@ fn content_name(
     kind: NoteKind,
     at: Option<Time>,
 ) -> Result<NoteName, ToolError> {
-    let (mut hasher, mut blank) = (blake3::Hasher::new(), true);
+    let (mut hasher, mut blank, mut size) = (blake3::Hasher::new(), true, 0);
     json::walk(value, &mut |piece| {
         blank &= matches!(piece, Piece::Text(text) if text.trim().is_empty());
+        let (Piece::Text(text) | Piece::Scalar(text) | Piece::Bracket(text)) = piece;
+        size += text.len() + 1;
         piece.hash_into(&mut hasher);
     })
     .map_err(|error| ToolError::argument("value", error.to_string()))?;
-    if blank {
+    // Escapes do not count, since that depends on the client.
+    if size > MAX_VALUE_BYTES + 1 {
+        return Err(ToolError::argument(
+            "value",
+            format!("is over {} MiB; store it in parts", MAX_VALUE_BYTES >> 20),
+        ));
+    }
+    if blank || value == "null" {
         return Err(ToolError::argument("value", "is empty; give the text to remember"));
     }
     let (namespace, at) = (namespace.unwrap_or(""), at.map_or(i64::MIN, |at| at.0).to_le_bytes());

@@ -7,8 +7,9 @@ use super::entry::Author;
 use super::save::{Saved, counterpart, insert, save};
 use super::store::draft;
 use super::{Entry, Reach, StoreArgs};
+use crate::config::nearest;
 use crate::managers::tool::{Call, ToolError};
-use crate::rpc::Raw;
+use crate::rpc::{Object, Raw};
 use crate::store::{
     EventKind, NewEvent, Note, NoteId, NoteKind, Scope, Seq, SessionId, StoreError, Time, Tx, View,
 };
@@ -64,19 +65,51 @@ pub async fn import(call: &Call, entries: &[Raw]) -> Result<Vec<Outcome>, StoreE
     let notes: Vec<_> = entries.iter().map(|entry| parse(call, entry.get())).collect();
     let event = call.event(EventKind::MemoryStore, &json!({}));
     let outcomes = call.services.store.write(move |tx| {
-        let outcome = |note: &Result<_, String>| match note {
+        let outcome = |(at, note): (usize, &Result<(Note, bool), String>)| match note {
+            Ok((note, false)) if is_known_history(tx, note, &notes[at + 1..])? => {
+                Ok(Outcome::AlreadyThere)
+            }
             Ok((note, dated)) => merge(tx, note, *dated, &event),
             Err(problem) => Ok(Outcome::Invalid(problem.clone())),
         };
-        notes.iter().map(outcome).collect()
+        notes.iter().enumerate().map(outcome).collect()
     });
     let outcomes = outcomes.await;
     call.services.expiry_changed.notify_one();
     outcomes
 }
 
+/// Whether a later line replaces this one, and its value is among the entry's versions already.
+fn is_known_history(
+    view: &View,
+    note: &Note,
+    later: &[Result<(Note, bool), String>],
+) -> Result<bool, StoreError> {
+    let replaces = |(other, _): &(Note, bool)| {
+        (other.scope, &other.namespace, &other.key) == (note.scope, &note.namespace, &note.key)
+    };
+    if note.key.is_none() || !later.iter().flatten().any(replaces) {
+        return Ok(false);
+    }
+    let Some(entry) = counterpart(view, note)? else { return Ok(false) };
+    Ok(view
+        .note_versions(entry.scope, entry.id)?
+        .flatten()
+        .any(|version| version.content == note.content))
+}
+
 /// The note, and whether it says when it was stored.
 fn parse(call: &Call, json: &str) -> Result<(Note, bool), String> {
+    for field in serde_json::from_str::<Object>(json).unwrap_or_default().0.keys() {
+        if let Some(meant) = nearest(
+            field,
+            ["value", "key", "kind", "tags", "scope", "session_id", "ttl_ms"].into_iter(),
+        )
+        .filter(|meant| meant != field)
+        {
+            return Err(format!("`{field}` is not a field; did you mean `{meant}`?"));
+        }
+    }
     let line = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
     let line: Imported = line.map_err(|error| error.to_string())?;
     let dated = line.updated_at.or(line.created_at);
@@ -129,7 +162,12 @@ fn merge(tx: &mut Tx, note: &Note, dated: bool, event: &NewEvent) -> Result<Outc
     let same = |other: &Note| other.content == note.content && other.tags == note.tags;
     let twins: Vec<_> =
         tx.note_versions_at(note.scope, note.id, note.updated_at)?.collect::<Result<_, _>>()?;
-    if twins.iter().any(same) || (!dated && current.as_ref().is_some_and(same)) {
+    if twins.iter().any(same)
+        || (!dated
+            && current
+                .as_ref()
+                .is_some_and(|current| current.replaced_at.is_none() && same(current)))
+    {
         return Ok(Outcome::AlreadyThere);
     }
     let newer = current
