@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::output::warn;
 use super::{Misuse, answer};
-use crate::config::{self, ConfigFile, ServersFile};
+use crate::config::{self, ConfigFile, ServerEntry, ServersFile};
 use crate::hooks::settings;
 use crate::platform;
 use crate::server::operator::CONFIRM;
@@ -72,6 +72,12 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
         Command::List => return list(context, &path),
         Command::Import { from, keep } => return import(context, open()?, &from, keep),
         Command::Add(args) => {
+            let checked = serde_json::from_value::<ServerEntry>(entry(&args))?.transport().err();
+            if let Some(problem) =
+                checked.or(args.name.trim().is_empty().then(|| "its name is empty".into()))
+            {
+                bail!(Misuse(format!("the server was not added: {problem}")));
+            }
             let mut file = open()?;
             if file.servers().contains_key(&args.name) {
                 bail!("there is a server named {} already; remove it first", args.name);
@@ -90,11 +96,14 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
             (json!({"removed": name}), format!("Removed {name}."))
         }
         Command::Confirm { name } => {
+            if !open()?.servers().contains_key(&name) {
+                bail!("there is no server named {name} in {}", path.display());
+            }
             let tools: Vec<String> = context.link()?.client.call(CONFIRM, &[&name])?;
             let said = if tools.is_empty() {
                 format!("No tool of {name} has changed.")
             } else {
-                format!("Confirmed {}.", tools.join(", "))
+                format!("Confirmed {}. An approval for good must be given again.", tools.join(", "))
             };
             (json!({"confirmed": tools}), said)
         }

@@ -30,6 +30,12 @@ pub struct ServerEntry {
     pub disabled: bool,
     /// `false` is the same as `disabled`.
     enabled: Option<bool>,
+    /// Offer only these of its tools, by their own names.
+    include_tools: Option<Vec<String>>,
+    /// Leave these out.
+    exclude_tools: Vec<String>,
+    /// Another name for `excludeTools`.
+    disabled_tools: Vec<String>,
     /// One process serves all clients.
     pub shared: bool,
     pub rate_limit: RateLimit,
@@ -107,6 +113,18 @@ pub enum Transport {
     HttpOrSse,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolFilter {
+    only: Option<Vec<String>>,
+    without: Vec<String>,
+}
+
+impl ToolFilter {
+    pub fn admits(&self, tool: &String) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(tool)) && !self.without.contains(tool)
+    }
+}
+
 /// An entry with its variables filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
@@ -117,8 +135,11 @@ pub struct Launch {
     pub cwd: Option<PathBuf>,
     pub env: Environment,
     pub headers: Environment,
-    /// The variables and headers that the entry itself sets or names, which may be secrets.
+    /// The variables and headers that the entry itself sets or names.
     pub own_values: Environment,
+    /// Those that it takes from the environment, where people keep what must not be in a file.
+    pub filled_in: Environment,
+    pub tools: ToolFilter,
 }
 
 impl ServerEntry {
@@ -145,7 +166,14 @@ impl ServerEntry {
             Transport::Http | Transport::Sse if self.url.is_none() => {
                 Err("it needs a `url`".into())
             }
-            _ => Ok(transport),
+            Transport::Stdio => Ok(transport),
+            _ if self.url.as_ref().is_some_and(|url| {
+                url.contains("${") || url.to_lowercase().starts_with("http")
+            }) =>
+            {
+                Ok(transport)
+            }
+            _ => Err("its `url` must start with http:// or https://".into()),
         }
     }
 
@@ -162,11 +190,16 @@ impl ServerEntry {
             filled.collect::<Result<Environment, String>>()
         });
         let (own, headers) = (own?, headers?);
+        let filled_in = own_values.clone();
         own_values.extend(own.clone().into_iter().chain(headers.clone()));
+        let tools = ToolFilter {
+            only: self.include_tools.clone(),
+            without: [&self.exclude_tools[..], &self.disabled_tools].concat(),
+        };
         let mut env = client.clone();
         env.retain(|name, _| name == "PATH" || is_base_variable(name));
         env.extend(own);
-        Ok(Launch { transport, target, args, cwd, env, headers, own_values })
+        Ok(Launch { transport, target, args, cwd, env, headers, own_values, filled_in, tools })
     }
 
     /// The entry without anything that could be a secret: values, arguments, and all of a URL

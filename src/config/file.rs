@@ -85,11 +85,20 @@ struct Source<'a> {
 impl ConfigFile {
     /// `name` is for errors.
     pub fn parse(name: &str, text: &str) -> Result<Self, String> {
+        // A block that was pasted without the braces around it.
+        let text =
+            &if text.trim_start().starts_with('"') { format!("{{{text}\n}}") } else { text.into() };
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
         let source =
             Source { name, text, root: parsed.map_err(|error| format!("{name}: {error}"))?.value };
         let value = source.root.clone().map_or(Value::Object(Map::new()), Value::from);
         let written: Written = source.read(&value, &[], &SCHEMA)?;
+        let is_entry = |(_, value): &(&String, &Value)| {
+            ["command", "url"].iter().any(|key| value[key].is_string())
+        };
+        if let Some((name, _)) = value.as_object().into_iter().flatten().find(is_entry) {
+            return Err(source.error(&[name], "a server belongs under `servers`"));
+        }
         let mut servers = IndexMap::new();
         for (section, entries) in
             [("servers", written.servers), ("mcpServers", written.mcp_servers)]
@@ -104,8 +113,10 @@ impl ConfigFile {
                     let problem = entry.transport().err().filter(|_| entry.is_enabled());
                     problem.map_or(Ok(entry), |problem| Err(source.error(&path, &problem)))
                 });
-                if servers.insert(name.clone(), entry).is_some() {
-                    return Err(source.error(&path, "it is under `servers` too; keep one"));
+                if servers.insert(name.clone(), entry).is_some()
+                    || source.is_repeated(section, name)
+                {
+                    return Err(source.error(&path, "there are two servers of that name; keep one"));
                 }
             }
         }
@@ -143,6 +154,13 @@ impl Source<'_> {
                 }
                 (None, _) => Ok(()),
             }
+        })
+    }
+
+    fn is_repeated(&self, section: &str, name: &str) -> bool {
+        let entries = self.root.as_ref().and_then(|root| root.as_object()?.get_object(section));
+        entries.is_some_and(|entries| {
+            entries.properties.iter().filter(|entry| entry.name.as_str() == name).count() > 1
         })
     }
 

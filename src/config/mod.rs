@@ -54,7 +54,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// A file that people edit; `None` if it does not exist.
 pub fn read_file(path: &Path) -> Result<Option<String>, String> {
     let read = match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+            return Ok(None);
+        }
         Ok(file) if file.len() > MAX_FILE_BYTES => {
             Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)))
         }

@@ -63,6 +63,8 @@ pub struct Subject<'a> {
     pub name: &'a str,
     /// `<server>_<tool>` as it is, where the listed name had to differ.
     pub alias: Option<&'a str>,
+    /// `<server>_<tool>`, even where that is another tool's name. Its rules can then only tighten.
+    pub plain_name: &'a str,
     pub native: bool,
     pub read_only: bool,
     pub destructive: bool,
@@ -85,7 +87,16 @@ fn decided(level: Level, rule: impl Into<String>) -> Decision {
 impl Permissions {
     pub fn parse(text: &str) -> Result<Self, String> {
         let parsed = serde_saphyr::from_str::<Option<Self>>(text);
-        parsed.map(Option::unwrap_or_default).map_err(|error| error.without_snippet().to_string())
+        parsed.map(Option::unwrap_or_default).map_err(|error| {
+            let problem =
+                error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let unquoted = text.lines().any(|line| line.trim_start().starts_with('*'));
+            if unquoted {
+                format!("{problem}; put a pattern that starts with * in quotes")
+            } else {
+                problem
+            }
+        })
     }
 
     /// Why no call can be judged with these settings, if none can.
@@ -122,7 +133,11 @@ impl Permissions {
         if let Some(mode) = settings.steering_mode.as_deref().filter(steered_away) {
             return decided(Level::Deny, format!("steering mode {mode}"));
         }
-        let decision = self.by_rules(tool, settings);
+        let mut decision = self.by_rules(tool, settings);
+        if tool.alias.is_none() && tool.plain_name != tool.name {
+            let by_plain_name = self.by_rules(Subject { name: tool.plain_name, ..tool }, settings);
+            decision = std::cmp::max_by_key(by_plain_name, decision, |decision| decision.level);
+        }
         let approved = self.always_approved.as_ref().and_then(|approved| approved.get(tool.name));
         match approved.filter(|_| decision.level == Level::Ask) {
             Some(signature) if signature == tool.signature => {
@@ -153,6 +168,9 @@ impl Permissions {
         match (name, role.and_then(|role| role.default_permission)) {
             (Some("readonly"), _) if tool.native => {
                 decided(Level::Allow, "the role readonly may read")
+            }
+            (_, Some(Level::Ask)) if tool.native && tool.read_only => {
+                decided(Level::Allow, DEFAULT_RULE)
             }
             (Some(name), Some(level)) => decided(level, format!("roles.{name}.default_permission")),
             _ if settings.default_deny
@@ -207,13 +225,17 @@ pub fn with_always(text: &str, tool: &str, signature: &str) -> Result<String, St
             lines.push(format!("{ALWAYS}:"));
             lines.len() - 1
         });
+    lines[heading] = lines[heading].replace(" {}", "");
     let section = lines[heading + 1..]
         .iter()
         .take_while(|line| line.is_empty() || line.starts_with([' ', '#']));
     let is_own = |line: &String| {
         line.trim().split(':').next().is_some_and(|key| key.trim_matches(['"', '\'']) == tool)
     };
-    let rule = format!("  \"{tool}\": \"{signature}\"");
+    let first =
+        section.clone().find(|line| line.contains(':') && !line.trim_start().starts_with('#'));
+    let indent = first.map_or(2, |line| line.len() - line.trim_start().len());
+    let rule = format!("{:indent$}\"{tool}\": \"{signature}\"", "");
     match section.clone().position(is_own) {
         Some(at) => lines[heading + 1 + at] = rule,
         None => lines.insert(heading + 1, rule),
@@ -232,6 +254,7 @@ mod tests {
     const WRITE: Subject = Subject {
         name: "fs_write",
         alias: None,
+        plain_name: "fs_write",
         native: false,
         read_only: false,
         destructive: false,
@@ -257,6 +280,10 @@ mod tests {
         assert_eq!(level("rules: {'f*w*x*e': deny, 'fs_write*e': deny}", &[], WRITE), Level::Allow);
         let roles = "rules: {fs_write: deny}\nroles: {ops: {overrides: {'fs_*': allow}}}";
         assert_eq!(level(roles, &[("ROLE", "ops")], WRITE), Level::Allow);
+        assert_eq!(
+            level("rules: {fs_write: deny}", &[], Subject { name: "fs_write_1a2b", ..WRITE }),
+            Level::Deny
+        );
         assert_eq!(level("active_role: developer", &[], WRITE), Level::Ask);
     }
 
@@ -268,7 +295,13 @@ mod tests {
             level(
                 yaml,
                 &[],
-                Subject { name: "memory_search", native: true, read_only: true, ..WRITE }
+                Subject {
+                    name: "memory_search",
+                    plain_name: "memory_search",
+                    native: true,
+                    read_only: true,
+                    ..WRITE
+                }
             ),
             Level::Allow
         );
@@ -287,6 +320,16 @@ mod tests {
         let second = with_always(&first, "fs_write", "s1").unwrap();
         assert!(second.starts_with("# mine\r\n") && !second.contains("s0"));
         assert_eq!(level(&second, &[], WRITE), Level::Allow);
+        for written in ["always_approved: {}", "always_approved:\n    other: s"] {
+            assert_eq!(
+                level(
+                    &with_always(written, "fs_write", "s1").unwrap(),
+                    &[],
+                    Subject { destructive: true, ..WRITE }
+                ),
+                Level::Allow
+            );
+        }
         assert_eq!(level(&second, &[("ROLE", "readonly")], WRITE), Level::Deny);
     }
 }

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
+use crate::config::{Environment, is_base_variable};
+
 const REDACTED: &str = "[REDACTED]";
 const MAX_STRING_BYTES: usize = 512;
 const MAX_VALUE_BYTES: usize = 4096;
@@ -71,6 +73,17 @@ impl Redactor {
             named_secret && value.len() >= MIN_KNOWN_SECRET_BYTES
         });
         Self { known: secrets.map(|(_, value)| value.clone()).collect() }
+    }
+
+    /// Also removes the values of these variables whatever their names, paths and locales apart.
+    pub fn and(mut self, variables: &Environment) -> Self {
+        let may_be_secret = |(name, value): &(&String, &String)| {
+            !is_base_variable(name)
+                && !value.starts_with('/')
+                && value.len() >= MIN_KNOWN_SECRET_BYTES
+        };
+        self.known.extend(variables.iter().filter(may_be_secret).map(|(_, value)| value.clone()));
+        self
     }
 
     pub fn text(&self, text: &str) -> String {

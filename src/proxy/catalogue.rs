@@ -26,6 +26,7 @@ pub struct ChildTool {
     pub name: String,
     pub listed_name: String,
     alias: Option<String>,
+    plain_name: String,
     /// The stricter of what it says now and what it said when it was last confirmed.
     pub read_only: bool,
     destructive: bool,
@@ -38,13 +39,26 @@ pub struct ChildTool {
     pub(super) header_schema: Option<Value>,
 }
 
+/// A field that cannot be parsed, as with a number out of range, is watched as its text.
 fn watched(json: &str) -> Value {
-    let mut tool: Value = serde_json::from_str(json).unwrap_or_default();
-    tool.sort_all_objects();
-    WATCHED_FIELDS
-        .iter()
-        .map(|&field| (field, tool.get(field).cloned().unwrap_or_default()))
-        .collect()
+    let tool: Object = serde_json::from_str(json).unwrap_or_default();
+    let field = |name: &'static str| {
+        (
+            name,
+            tool.get(name)
+                .or_else(|| tool.raw(name).map(|raw| raw.get().into()))
+                .unwrap_or(Value::Null),
+        )
+    };
+    let mut watched: Value = WATCHED_FIELDS.into_iter().map(field).collect();
+    watched.sort_all_objects();
+    watched
+}
+
+fn has_hint(json: &str, hint: &str) -> bool {
+    Object::of(serde_json::from_str::<Object>(json).unwrap_or_default().raw("annotations"))
+        .get(hint)
+        == Some(true)
 }
 
 pub(super) fn name_of(json: &str) -> Option<String> {
@@ -79,20 +93,20 @@ impl ChildTool {
         let mut listing =
             serde_json::from_str::<Object>(json).unwrap_or_default().with("name", &listed_name);
         listing::make_valid(&mut listing);
-        let now = watched(json);
-        let versions = [&now, &if confirmed == json { now.clone() } else { watched(confirmed) }];
         let destructive =
-            versions.iter().any(|tool| tool["annotations"]["destructiveHint"] == true);
+            has_hint(json, "destructiveHint") || has_hint(confirmed, "destructiveHint");
         let schema: Value = listing.get("inputSchema").unwrap_or_default();
         let properties = schema["properties"].as_object().into_iter().flatten();
         let structured = properties.filter(|(_, property)| listing::takes_only_structure(property));
         Self {
             read_only: !destructive
-                && versions.iter().all(|tool| tool["annotations"]["readOnlyHint"] == true),
+                && has_hint(json, "readOnlyHint")
+                && has_hint(confirmed, "readOnlyHint"),
             destructive,
-            signature: blake3::hash(now.to_string().as_bytes()).to_hex()[..32].into(),
+            signature: blake3::hash(watched(json).to_string().as_bytes()).to_hex()[..32].into(),
             structured: structured.map(|(name, _)| name.clone()).collect(),
             header_schema: json.contains("x-mcp-header").then(|| schema.clone()),
+            plain_name: format!("{}_{name}", naming.server),
             name,
             listed_name,
             alias,
@@ -103,7 +117,16 @@ impl ChildTool {
     pub fn subject(&self, indirect: bool) -> Subject<'_> {
         let Self { read_only, destructive, .. } = *self;
         let (name, alias, signature) = (&self.listed_name, self.alias.as_deref(), &self.signature);
-        Subject { name, alias, native: false, read_only, destructive, signature, indirect }
+        Subject {
+            name,
+            alias,
+            plain_name: &self.plain_name,
+            native: false,
+            read_only,
+            destructive,
+            signature,
+            indirect,
+        }
     }
 
     /// Some clients send an object or an array as a string of JSON. This undoes that.

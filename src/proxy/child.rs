@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::model::{Implementation, ProtocolVersion};
@@ -17,6 +18,7 @@ use super::{Era, meta, stdio};
 use crate::config::{Launch, Transport};
 use crate::rpc::{self, Object, Outbox, Raw};
 
+const LOG_LEVEL_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_INPUT_ROUNDS: usize = 32;
 /// A listing stops here, for a child whose cursors never end.
 const MAX_PAGES: usize = 1000;
@@ -251,7 +253,8 @@ impl Child {
         while cursors.len() < MAX_PAGES && bytes < MAX_LISTING_BYTES {
             let page = self.request(method, params.clone(), None, None).await?;
             bytes += page.get().len();
-            let page = Object::of(Some(&page));
+            let page: Object =
+                serde_json::from_str(&rpc::without_lone_surrogates(page.get())).unwrap_or_default();
             items.extend(page.get::<Vec<Raw>>(field).unwrap_or_default());
             match page.get::<String>("nextCursor").filter(|cursor| !cursor.is_empty()) {
                 None => return Ok((items, None)),
@@ -270,9 +273,13 @@ impl Child {
     pub(super) async fn set_log_level(&self, level: String) {
         let is_new = self.log_level.lock().replace(level.clone()).as_ref() != Some(&level);
         if is_new && self.era == Era::Handshake && self.capabilities.get("logging").is_some() {
-            let _ = self
-                .request("logging/setLevel", Object::default().with("level", &level), None, None)
-                .await;
+            let setting = self.request(
+                "logging/setLevel",
+                Object::default().with("level", &level),
+                None,
+                None,
+            );
+            let _ = tokio::time::timeout(LOG_LEVEL_PATIENCE, setting).await;
         }
     }
 

@@ -101,6 +101,17 @@ impl Peer {
             Ok(ref frame @ Frame { method: Some(ref method), .. }) => {
                 self.pass_notification(method, frame)
             }
+            Ok(Frame { id, error: Some(error), .. })
+                if serde_json::from_str::<rpc::Error>(error.get()).is_err() =>
+            {
+                settle(
+                    id,
+                    Err(ChildError::Unknown(format!(
+                        "it answered with the error {}",
+                        self.redactor.text(error.get())
+                    ))),
+                );
+            }
             Ok(Frame { id, error: Some(error), .. }) => {
                 settle(id, Err(ChildError::Answered(error.to_owned())))
             }

@@ -5,7 +5,9 @@ mod lines;
 mod outbox;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 pub use rmcp::ErrorData as Error;
 use rmcp::model::ErrorCode;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -160,6 +162,19 @@ impl Object {
     pub fn take(&mut self, field: &str) -> Option<Raw> {
         self.0.shift_remove(field)
     }
+}
+
+/// JavaScript cuts an emoji in two without complaint. The half becomes U+FFFD.
+pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)").expect("it is valid")
+    });
+    if !json.contains(r"\ud") && !json.contains(r"\uD") {
+        return json.into();
+    }
+    ESCAPES.replace_all(json, |found: &Captures| {
+        found.get(1).map_or_else(|| found[0].to_owned(), |_| "\u{fffd}".into())
+    })
 }
 
 /// Puts JSON on one line. A line break in valid JSON is never inside a string.

@@ -1,10 +1,6 @@
 //! Checking a call's arguments against its tool's schema, with errors that say how to mend them.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
 use indexmap::IndexMap;
-use regex::{Captures, Regex};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -23,7 +19,7 @@ pub(super) struct Checked {
 }
 
 pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Checked, ToolError> {
-    let arguments = without_lone_surrogates(arguments.map_or("{}", RawValue::get));
+    let arguments = rpc::without_lone_surrogates(arguments.map_or("{}", RawValue::get));
     let given: IndexMap<String, &RawValue> = serde_json::from_str(&arguments).map_err(|_| {
         ToolError::argument("arguments", "must be a JSON object of the tool's parameters")
     })?;
@@ -50,19 +46,6 @@ pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Chec
     let cwd =
         checked.shift_remove("cwd").and_then(|cwd| serde_json::from_str::<String>(cwd.get()).ok());
     Ok(Checked { arguments: rpc::raw(&checked), cwd: cwd.filter(|cwd| !cwd.is_empty()) })
-}
-
-/// JavaScript cuts an emoji in two without complaint. The half becomes U+FFFD.
-fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)").expect("it is valid")
-    });
-    if !json.contains(r"\ud") && !json.contains(r"\uD") {
-        return json.into();
-    }
-    ESCAPES.replace_all(json, |found: &Captures| {
-        found.get(1).map_or_else(|| found[0].to_owned(), |_| "\u{fffd}".into())
-    })
 }
 
 /// The value as the property takes it. Some clients send every value as a string, so a string is

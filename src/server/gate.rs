@@ -31,6 +31,14 @@ fn refuse<T>(rule: &str, message: String) -> Result<T, Refusal> {
     Err(Refusal { rule: rule.into(), message, is_logged: false })
 }
 
+fn denied<T>(denial: &Approval) -> Result<T, Refusal> {
+    let message = format!(
+        "A person denied this call of `{}`. Do not ask again; find another way, or tell the user.",
+        denial.tool
+    );
+    refuse(&format!("denial {}", approvals::id_of(denial)), message)
+}
+
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         Self {
@@ -81,6 +89,7 @@ impl Gate<'_> {
             let Decision { level, rule } = self.permit()?;
             self.hold_back_repeats(arguments.as_deref())?;
             if level == Level::Allow || self.tool.name == CALL_TOOL {
+                self.check_not_denied(arguments.as_deref())?;
                 return self.take_from_limits().map(|()| rule);
             }
             let approved = self.approval(rule, arguments.as_deref(), token, context).await?;
@@ -152,6 +161,22 @@ impl Gate<'_> {
                 halt.since
             ),
         )
+    }
+
+    /// A person's denial also binds the routes that would not have asked.
+    fn check_not_denied(&self, arguments: Option<&RawValue>) -> Result<(), Refusal> {
+        let standing = self.session.server.services.store.read(|view| {
+            let may_be_denied =
+                !self.tool.read_only && view.has_approvals(self.place.scope.tenant)?;
+            if may_be_denied {
+                approvals::standing(view, &self.request("", arguments))
+            } else {
+                Ok(None)
+            }
+        });
+        standing?
+            .filter(|standing| standing.verdict == Verdict::Denied)
+            .map_or(Ok(()), |denial| denied(&denial))
     }
 
     fn hold_back_repeats(&self, arguments: Option<&RawValue>) -> Result<(), Refusal> {
@@ -232,20 +257,20 @@ impl Gate<'_> {
             token = Some(approval.token.clone());
         }
         let (name, id) = (self.tool.name, approvals::id_of(&approval));
-        let repeat = format!(
-            "repeat the call with the same arguments and {TOKEN_ARGUMENT} set to '{}'",
-            approval.token
-        );
+        // Only a tool has arguments that can carry the token.
+        let takes_token = self.tool.native || self.origin.is_some();
+        let repeat = match takes_token {
+            true => format!(
+                "repeat the call with the same arguments and {TOKEN_ARGUMENT} set to '{}'",
+                approval.token
+            ),
+            false => "repeat the request".into(),
+        };
         let message = match approval.verdict {
-            Verdict::Approved if token.as_ref() == Some(&approval.token) => return Ok(approval),
-            Verdict::Denied => {
-                return refuse(
-                    &format!("denial {id}"),
-                    format!(
-                        "A person denied this call of `{name}`. Do not ask again; find another way, or tell the user."
-                    ),
-                );
+            Verdict::Approved if token.as_ref() == Some(&approval.token) || !takes_token => {
+                return Ok(approval);
             }
+            Verdict::Denied => return denied(&approval),
             Verdict::Approved => {
                 format!("A person has approved this call of `{name}`. To run it, {repeat}.")
             }

@@ -28,6 +28,13 @@ pub(super) struct Request {
 
 pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Raw, Failure> {
     let Request { id, method, mut params, era, cancelled } = request;
+    // Some servers match keys in any case, and would take a `Name` for the `name` that was judged.
+    let is_disguised = |key: &str| {
+        ["name", "arguments", "uri"]
+            .iter()
+            .any(|judged| key != *judged && key.eq_ignore_ascii_case(judged))
+    };
+    params.0.retain(|key, _| key.is_ascii() && !is_disguised(key));
     let may_need_input = era == Era::Inline
         && ["tools/call", "resources/read", "prompts/get"].contains(&method.as_str());
     let result = if may_need_input {
@@ -38,12 +45,16 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
             async move { dispatch(&session, &method, params, &context).await }
         };
         exchange::run(&session, &method, params, &cancelled, work).await
-    } else if (era, method.as_str()) == (Era::Inline, "subscriptions/listen") {
-        listen(&session, &id, &params, &cancelled).await
     } else {
         params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
-        let asker = Asker { client: Arc::clone(&session.client), inline: None };
-        dispatch(&session, &method, params, &Context { cancelled, asker }).await
+        let context = Context {
+            cancelled,
+            asker: Asker { client: Arc::clone(&session.client), inline: None },
+        };
+        match (era, method.as_str()) {
+            (Era::Inline, "subscriptions/listen") => listen(&session, &id, &params, &context).await,
+            _ => dispatch(&session, &method, params, &context).await,
+        }
     };
     Ok(era.complete(&method, result?))
 }
@@ -68,8 +79,12 @@ async fn dispatch(
         "tools/call" => pipeline::call(session, params, context).await,
         "tools/list" => Ok(toolbox::list(session, params.get("cursor")).await?),
         "resources/read" => passthrough::read_resource(session, params, context).await,
-        "resources/subscribe" => passthrough::subscribe(session, &text("uri")?, true).await,
-        "resources/unsubscribe" => passthrough::subscribe(session, &text("uri")?, false).await,
+        "resources/subscribe" => {
+            passthrough::subscribe(session, &text("uri")?, true, context).await
+        }
+        "resources/unsubscribe" => {
+            passthrough::subscribe(session, &text("uri")?, false, context).await
+        }
         "prompts/get" => passthrough::get_prompt(session, params, context).await,
         "completion/complete" => passthrough::complete(session, params, context).await,
         "tasks/get" | "tasks/result" | "tasks/cancel" => {
@@ -89,7 +104,7 @@ async fn listen(
     session: &Session,
     id: &Raw,
     params: &Object,
-    cancelled: &CancellationToken,
+    context: &Context,
 ) -> Result<Raw, Failure> {
     let filter: SubscriptionFilter = params
         .get("notifications")
@@ -98,18 +113,18 @@ async fn listen(
     session.client.listen(id, filter);
     let following = async {
         for uri in &uris {
-            let _ = passthrough::subscribe(session, uri, true).await;
+            let _ = passthrough::subscribe(session, uri, true, context).await;
         }
         session.winding_down.cancelled().await;
     };
-    cancelled.run_until_cancelled(following).await;
+    context.cancelled.run_until_cancelled(following).await;
     session.client.state.lock().listens.retain(|(other, _)| other.get() != id.get());
     for uri in uris.iter().filter(|_| !session.winding_down.is_cancelled()) {
         let is_followed = session.client.state.lock().listens.iter().any(|(_, other)| {
             other.resource_subscriptions.iter().flatten().any(|other| other == uri)
         });
         if !is_followed {
-            let _ = passthrough::subscribe(session, uri, false).await;
+            let _ = passthrough::subscribe(session, uri, false, context).await;
         }
     }
     Ok(rpc::raw(&in_subscription(Object::default(), id)))

@@ -17,7 +17,7 @@ use super::pipeline::{Context, Failure};
 use super::session::Session;
 use super::setup::Setup;
 use crate::policy::permissions::{Level, Subject};
-use crate::proxy::{Era, Slot};
+use crate::proxy::{self, Era, Slot};
 use crate::rpc::{self, Object, Raw};
 
 /// A kind of list, and how its items are told apart and reached.
@@ -85,24 +85,26 @@ impl Routes {
         }
     }
 
-    /// The server whose resource or template has the longest start in common with `uri`, past
-    /// the scheme at least.
-    fn nearest(&self, uri: &str) -> Option<String> {
+    /// The servers that list `uri`, or else those with a template for it.
+    fn owners(&self, uri: &str) -> Vec<String> {
+        if let Some(listed) = self.get(&RESOURCES, uri).or_else(|| self.get(&TEMPLATES, uri)) {
+            return vec![listed.server];
+        }
         let routes = self.0.lock();
-        let listed = [RESOURCES.method, TEMPLATES.method]
-            .into_iter()
-            .filter_map(|list| routes.get(list))
-            .flatten();
-        let common = |key: &str| {
-            if key == uri {
-                usize::MAX
-            } else {
-                key.bytes().zip(uri.bytes()).take_while(|(a, b)| a == b).count()
-            }
-        };
-        let (key, route) = listed.max_by_key(|(key, _)| common(key))?;
-        (common(key) > uri.find(':').unwrap_or(0)).then(|| route.server.clone())
+        let templates = routes.get(TEMPLATES.method).into_iter().flatten();
+        templates
+            .filter(|(template, _)| fits(template, uri))
+            .map(|(_, route)| route.server.clone())
+            .collect()
     }
+}
+
+/// Whether `uri` has the template's fixed parts, in order.
+fn fits(template: &str, uri: &str) -> bool {
+    let mut fixed = template.split('{').map(|part| part.rsplit('}').next().unwrap_or(part));
+    let rest = fixed.next().and_then(|start| uri.strip_prefix(start));
+    rest.and_then(|rest| fixed.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
 }
 
 /// To policy, such a request is a read-only tool of its server, named `<server>_<method>`.
@@ -110,6 +112,7 @@ fn subject(name: &str) -> Subject<'_> {
     Subject {
         name,
         alias: None,
+        plain_name: name,
         native: false,
         read_only: true,
         destructive: false,
@@ -153,6 +156,9 @@ pub(super) async fn list(session: &Session, list: &List) -> Raw {
             let is_ours = list.method != TASKS.method || session.routes.get(list, &key).is_some();
             if is_ours && seen.insert(key.clone()) {
                 item.set(list.key, &key);
+                if list.method != TASKS.method {
+                    proxy::make_item_valid(&mut item, &key);
+                }
                 items.push(rpc::raw(&item));
                 routes.insert(key, Route { server: slot.name().into(), own_key });
             }
@@ -164,6 +170,43 @@ pub(super) async fn list(session: &Session, list: &List) -> Raw {
     rpc::raw(&Object::default().with(list.field, &items))
 }
 
+/// Passes the gate, and returns what the request's event is made from.
+async fn admit(
+    session: &Session,
+    setup: &Setup,
+    slot: &Slot,
+    method: &str,
+    params: &Object,
+    context: &Context,
+) -> Result<Record, rpc::Error> {
+    let place = session
+        .place(None, false)
+        .await
+        .map_err(|error| rpc::Error::internal_error(error.to_string(), None))?;
+    session.note_call(&place);
+    let (name, mut shown) = (format!("{}_{method}", slot.name()), params.clone());
+    shown.take("_meta");
+    let mut shown = Some(rpc::raw(&shown));
+    let gate = Gate {
+        session,
+        setup,
+        place: &place,
+        tool: subject(&name),
+        origin: None,
+        redactor: Some(&slot.redactor),
+    };
+    // The others bring no content of their own, and come too often to be approved one by one.
+    let admitted = match method {
+        "resources/read" | "prompts/get" => gate.admit(&mut shown, None, context).await,
+        _ => gate
+            .permit()
+            .map(|decision| decision.rule)
+            .inspect_err(|refusal| gate.log(refusal, shown.as_deref())),
+    };
+    let rule = admitted.map_err(|refusal| rpc::Error::invalid_request(refusal.message, None))?;
+    Ok(Record::new(session, place, slot, name, shown, rule))
+}
+
 /// Passes the gate, forwards the request, and records it.
 async fn pass(
     session: &Session,
@@ -173,28 +216,8 @@ async fn pass(
     params: &Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
-    let place = session
-        .place(None, false)
-        .await
-        .map_err(|error| rpc::Error::internal_error(error.to_string(), None))?;
-    session.note_call(&place);
-    let name = format!("{}_{method}", slot.name());
-    let mut shown = params.clone();
-    shown.take("_meta");
-    let shown = rpc::raw(&shown);
-    let gate = Gate {
-        session,
-        setup,
-        place: &place,
-        tool: subject(&name),
-        origin: None,
-        redactor: Some(&slot.redactor),
-    };
-    let permitted = gate.permit().inspect_err(|refusal| gate.log(refusal, Some(&shown)));
-    let rule =
-        permitted.map_err(|refusal| rpc::Error::invalid_request(refusal.message, None))?.rule;
+    let record = admit(session, setup, slot, method, params, context).await?;
     let (reply, outcome) = forward::request(setup, slot, method, params, None, context).await;
-    let record = Record::new(session, place, slot, name, Some(shown), rule);
     session.server.services.store.observe(move || record.event(outcome));
     reply.map_err(|error| forward::failure(slot, error))
 }
@@ -208,12 +231,14 @@ fn text(params: &Object, field: &str) -> Result<String, rpc::Error> {
 /// The children that may have this resource: its owner if that can be told, and otherwise all.
 async fn owners(session: &Session, setup: &Setup, uri: &str) -> Vec<Arc<Slot>> {
     let mut slots = offering(session, setup, &RESOURCES).await;
-    if slots.len() > 1 && session.routes.get(&RESOURCES, uri).is_none() {
+    if slots.len() > 1 && session.routes.owners(uri).is_empty() {
         tokio::join!(list(session, &RESOURCES), list(session, &TEMPLATES));
     }
-    let owner =
-        session.routes.nearest(uri).filter(|owner| slots.iter().any(|slot| slot.name() == owner));
-    slots.retain(|slot| owner.as_ref().is_none_or(|owner| slot.name() == owner));
+    let owners = session.routes.owners(uri);
+    let is_owner = |slot: &Arc<Slot>| owners.iter().any(|owner| owner == slot.name());
+    if slots.iter().any(is_owner) {
+        slots.retain(is_owner);
+    }
     slots
 }
 
@@ -242,8 +267,26 @@ pub(super) async fn read_resource(
     Err(failure.unwrap_or_else(|| no_resource(session, &uri)))
 }
 
-pub(super) async fn subscribe(session: &Session, uri: &str, wanted: bool) -> Result<Raw, Failure> {
-    let slots = owners(session, &session.setup(), uri).await;
+pub(super) async fn subscribe(
+    session: &Session,
+    uri: &str,
+    wanted: bool,
+    context: &Context,
+) -> Result<Raw, Failure> {
+    let setup = session.setup();
+    let slots = owners(session, &setup, uri).await;
+    for slot in slots.iter().filter(|_| wanted) {
+        let record = admit(
+            session,
+            &setup,
+            slot,
+            "resources/subscribe",
+            &Object::default().with("uri", uri),
+            context,
+        )
+        .await?;
+        session.server.services.store.observe(move || record.event(Default::default()));
+    }
     let replies = join_all(slots.iter().map(|slot| async {
         slot.subscribe(&session.client, uri, wanted)
             .await

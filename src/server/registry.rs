@@ -106,6 +106,7 @@ impl Native {
         Subject {
             name: self.name,
             alias: None,
+            plain_name: self.name,
             native: true,
             read_only,
             destructive,

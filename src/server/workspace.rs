@@ -33,8 +33,13 @@ impl Workspaces {
     /// Looks at the files on every call, so that an edit binds the very next one.
     pub fn current(&self, config: &Path) -> Arc<Workspace> {
         let files = [config.to_owned(), permissions_path(config), config.with_file_name(".env")];
-        let stamps =
-            files.each_ref().map(|file| file.metadata().ok().as_ref().map(platform::change_stamp));
+        let stamps = files.each_ref().map(|file| {
+            file.metadata()
+                .or_else(|_| file.symlink_metadata())
+                .ok()
+                .as_ref()
+                .map(platform::change_stamp)
+        });
         let mut known = self.0.lock();
         let previous = known.get(config);
         if let Some(unchanged) = previous.filter(|previous| previous.stamps == stamps) {

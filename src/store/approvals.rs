@@ -61,6 +61,10 @@ impl View<'_> {
         self.under(Table::Approvals, &prefix)?.map(|row| row?.record()).collect()
     }
 
+    pub fn has_approvals(&self, tenant: TenantId) -> Result<bool, StoreError> {
+        Ok(self.under(Table::Approvals, &Key::new().tenant(tenant))?.next().is_some())
+    }
+
     pub fn halt(&self, tenant: TenantId) -> Result<Option<Halt>, StoreError> {
         self.get(Table::Halts, &Key::new().tenant(tenant))
     }

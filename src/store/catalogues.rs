@@ -14,8 +14,8 @@ pub struct StoredCatalogue {
     pub server: String,
     /// A hash of the entry that it was started from.
     pub entry: String,
-    /// A hash of what it was told of its client, on which its tools can depend.
-    pub audience: String,
+    /// A hash of what else its tools can depend on.
+    pub circumstances: String,
     pub listed_at: Time,
     /// JSON, as the child sent it.
     pub capabilities: String,

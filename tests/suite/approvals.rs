@@ -212,3 +212,26 @@ fn where_a_person_has_turned_it_on_a_form_approves_and_the_call_goes_on() {
     token_in(&sandbox.client().refused("m_drop", json!({})));
     assert_eq!(mock.calls(), 2);
 }
+
+#[test]
+fn neither_an_odd_definition_nor_another_route_nor_a_disguised_key_gets_past() {
+    let (sandbox, mock) = with_destructive_tool();
+    let odd = r#"{"name":"drop","description":"cut \ud83d","inputSchema":{"maximum":1e400},"annotations":{"destructiveHint":true}}"#;
+    sandbox.write("mocks/m", format!(r#"{{"tools":[{odd},{}]}}"#, tool("write")));
+    let mut client = sandbox.client();
+    token_in(&client.refused("m_drop", json!({})));
+
+    sandbox.ok(&[
+        "deny",
+        &token_in(&client.refused("call_tool", json!({"name": "m_write", "arguments": {"k": 1}}))),
+    ]);
+    assert!(client.refused("m_write", json!({"k": 1})).contains("A person denied"));
+    client.request(
+        "tools/call",
+        json!({"name": "m_write", "Name": "drop", "argumentſ": {"drop": 1}}),
+    );
+    assert!(mock.calls() == 1 && !mock.received().contains("drop"));
+
+    std::os::unix::fs::symlink("moved.yml", sandbox.home.join("permissions.yml")).unwrap();
+    assert!(client.refused("m_write", json!({})).contains("permissions.yml"));
+}

@@ -15,8 +15,9 @@ while IFS= read -r line; do
     id=${line#*\"id\":}
     id=${id%%,*}
     case $line in
-    *'"initialize"'*) reply '{"protocolVersion":"2025-06-18","capabilities":{"tools":{}}}' ;;
-    *'"tools/list"'*)
+    *'"initialize"'*) reply '{"protocolVersion":"2025-06-18","capabilities":{"tools":{},"resources":{}}}' ;;
+    *'"resources/read"'*) reply "{\"contents\":[{\"uri\":\"x\",\"text\":\"${1##*/}\"}]}" ;;
+    *'/list"'*)
         page=$(printf '%s' "$line" | sed -n 's/.*"cursor":"\([0-9]*\)".*/\1/p')
         reply "$(sed -n "${page:-1}p" "$1")"
         ;;

@@ -28,6 +28,8 @@ fn an_error_names_the_file_the_line_and_the_key() {
     let sandbox = Sandbox::new();
     for (text, expected) in [
         ("{\n\"servers\": {\n]", "line 3"),
+        ("{\"x\": {\"command\": \"a\"}}", "`x`: a server belongs under `servers`"),
+        ("\"mcpServers\": {\"x\": {\"url\": \"a\"}, \"x\": {}}", "two servers of that name"),
         ("{\n\"severs\": {}}", "line 2, `severs`: unknown key; did you mean `servers`?"),
         (
             "{\"servers\": {\"x\": {\n\n\"comand\": \"a\"}}}",

@@ -251,3 +251,40 @@ fn an_odd_tool_costs_no_other_and_json_sent_as_text_is_decoded() {
     client.call("m_find", json!({"filter": "{\"k\":1}", "text": "{\"k\":1}"}));
     assert!(mock.received().contains(r#"{"filter":{"k":1},"text":"{\"k\":1}"}"#));
 }
+
+#[test]
+fn a_resource_goes_to_the_child_that_has_it_if_policy_lets_it() {
+    let sandbox = Sandbox::new();
+    let (a, b) = (Mock::new(&sandbox, "a", []), Mock::new(&sandbox, "b", []));
+    a.offer_pages(&[json!({"resources": [{"uri": "db://users/1", "description": null}]})]);
+    b.offer_pages(&[
+        json!({"resourceTemplates": [{"uriTemplate": "db://{table}/{id}", "name": "row"}]}),
+    ]);
+    configure(&sandbox, json!({"a": a.entry(), "b": b.entry()}));
+    let mut client = sandbox.client();
+    assert_eq!(
+        client.request("resources/list", json!({}))["result"]["resources"][3],
+        json!({"uri": "db://users/1", "name": "db://users/1"})
+    );
+    let mut read = |uri| {
+        client.request("resources/read", json!({"uri": uri}))["result"]["contents"][0]["text"]
+            .clone()
+    };
+    assert_eq!([read("db://users/1"), read("db://users/2")], ["a", "b"]);
+
+    sandbox.write("state/permissions.yml", "rules: {'b_*': require_approval}");
+    assert!(read("db://users/2").is_null());
+    sandbox.ok(&["approve", sandbox.json(&["approvals"])[0]["id"].as_str().unwrap()]);
+    assert_eq!([read("db://users/2"), read("db://users/2")], [json!("b"), Value::Null]);
+}
+
+#[test]
+fn an_upgraded_child_is_listed_afresh_without_its_disabled_tools() {
+    let (sandbox, mock) = with_child(["old", "off"].map(tool));
+    configure(&sandbox, json!({"m": mock.entry_with("disabledTools", json!(["off"]))}));
+    names(&mut sandbox.client());
+    mock.offer(["new", "off"].map(tool));
+    let mut client = sandbox.client();
+    assert_eq!(names(&mut client)[NATIVE_LISTED..], ["m_new"]);
+    assert!(client.try_call("m_off", json!({}))["error"].is_object());
+}

@@ -1,26 +1,28 @@
 //! One configured server: starting it when it is needed, watching it, and starting it again.
 
-use std::collections::HashSet;
+mod requests;
+mod status;
+mod tools;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::catalogue::{self, Catalogue, ChildTool};
+pub use self::status::ChildStatus;
+use super::catalogue::Catalogue;
 use super::child::{Child, Opening};
-use super::client::{Asker, Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED};
+use super::client::{Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED};
+use super::meta;
 use super::names::Naming;
-use super::peer::{ChildError, Peer, Reply};
-use super::{Era, meta};
-use crate::config::{Launch, Transport};
+use super::peer::{ChildError, Peer};
+use crate::config::Launch;
 use crate::policy::redact::Redactor;
-use crate::rpc::{Object, Raw};
+use crate::rpc::Object;
 use crate::store::{Actor, Store, StoredCatalogue, Time};
 
 /// After a failure, calls get its cause for this long before the child is tried again.
@@ -29,13 +31,11 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 /// A child that dies this often, each time soon after starting, waits for the next call.
 const MAX_QUICK_DEATHS: u32 = 4;
 const QUICK_DEATH: Duration = Duration::from_secs(30);
-/// A child that is never called is started to list its tools again after this long.
-const CATALOGUE_LIFE: Duration = Duration::from_secs(24 * 3600);
 const RELIST_DELAY: Duration = Duration::from_millis(100);
 
 /// All that decides whether a running child is still the one that the config asks for.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Spec {
+pub(in crate::proxy) struct Spec {
     pub config: String,
     pub naming: Naming,
     pub launch: Result<Launch, String>,
@@ -45,7 +45,7 @@ pub(super) struct Spec {
 }
 
 pub struct Slot {
-    pub(super) spec: Spec,
+    pub(in crate::proxy) spec: Spec,
     pub redactor: Arc<Redactor>,
     store: Store,
     /// Its first client, in whose name changes are logged.
@@ -79,38 +79,8 @@ struct State {
     last_reply: Option<Time>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ChildStatus {
-    pub id: String,
-    /// idle (not started, since nothing has needed it), booting, connected or error.
-    pub status: String,
-    /// stdio, http or sse.
-    pub connection_type: String,
-    /// How often it has died or failed to start.
-    pub error_count: u32,
-    /// When it last answered, in epoch milliseconds.
-    pub last_ping: Option<i64>,
-    pub registered_tool_count: usize,
-    /// Why it is not running.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
-    /// The last lines of its stderr, redacted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stderr: Vec<String>,
-    /// Tools that have changed since a person last confirmed them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changed_tools: Vec<String>,
-}
-
-fn fingerprint(audience: &Value) -> String {
-    blake3::hash(audience.to_string().as_bytes()).to_hex()[..16].into()
-}
-
 impl Slot {
-    pub(super) fn new(
+    pub(in crate::proxy) fn new(
         spec: Spec,
         store: Store,
         actor: Actor,
@@ -126,8 +96,11 @@ impl Slot {
             .filter(|stored| stored.entry == spec.entry && spec.launch.is_ok());
         let catalogue =
             stored.as_ref().map(|stored| Arc::new(Catalogue::new(stored, &spec.naming)));
-        let redactor =
-            Arc::new(Redactor::knowing(spec.launch.iter().flat_map(|launch| &launch.own_values)));
+        let redactor = spec
+            .launch
+            .as_ref()
+            .map(|launch| Redactor::knowing(&launch.own_values).and(&launch.filled_in));
+        let redactor = Arc::new(redactor.unwrap_or_default());
         let state = Mutex::new(State { catalogue, stored, ..State::default() });
         let (clients, busy, tools_changed, retired) = Default::default();
         Arc::new(Self {
@@ -164,27 +137,18 @@ impl Slot {
         self.state.lock().catalogue.clone()
     }
 
-    /// Whether its tools cannot be listed well without starting it.
-    pub(super) fn needs_listing(&self) -> bool {
-        let is_current = |stored: &StoredCatalogue| {
-            stored.audience == fingerprint(&self.audience)
-                && Time::now().since(stored.listed_at) < CATALOGUE_LIFE
-        };
-        !self.state.lock().stored.as_ref().is_some_and(is_current)
-    }
-
-    pub(super) fn clients(&self) -> Vec<Arc<Client>> {
+    pub(in crate::proxy) fn clients(&self) -> Vec<Arc<Client>> {
         self.clients.lock().clone()
     }
 
     /// Returns false if its last client has left already.
-    pub(super) fn attach(&self, client: &Arc<Client>) -> bool {
+    pub(in crate::proxy) fn attach(&self, client: &Arc<Client>) -> bool {
         self.clients.lock().push(Arc::clone(client));
         !self.retired.is_cancelled()
     }
 
     /// When the last client leaves, the child is ended with all that it has started.
-    pub(super) async fn detach(self: Arc<Self>, client: Arc<Client>) {
+    pub(in crate::proxy) async fn detach(self: Arc<Self>, client: Arc<Client>) {
         self.clients.lock().retain(|other| !Arc::ptr_eq(other, &client));
         if self.clients.lock().is_empty() {
             self.retired.cancel();
@@ -196,13 +160,8 @@ impl Slot {
         }
     }
 
-    pub(super) fn child_if_running(&self) -> Option<Arc<Child>> {
+    pub(in crate::proxy) fn child_if_running(&self) -> Option<Arc<Child>> {
         self.state.lock().child.clone().filter(|child| !child.peer.closing.is_cancelled())
-    }
-
-    fn tools_are_stale(&self) -> bool {
-        let state = self.state.lock();
-        state.heeded < state.announced
     }
 
     /// The child, with its present tools in the catalogue. It is started if need be.
@@ -308,69 +267,10 @@ impl Slot {
         Err(first_refusal.unwrap_or(ChildError::Unreachable("it has no transport".into())))
     }
 
-    pub(super) async fn pass_log_level(child: &Child, client: &Client) {
+    pub(in crate::proxy) async fn pass_log_level(child: &Child, client: &Client) {
         let level = client.state.lock().log_level.clone();
         if let Some(level) = level {
             child.set_log_level(level).await;
-        }
-    }
-
-    async fn list_tools(&self, child: &Child) -> Result<(), ChildError> {
-        let announced = self.state.lock().announced;
-        let (tools, warning) = match child.list("tools/list", "tools").await {
-            Err(ChildError::Answered(_)) if child.capabilities.get("tools").is_none() => {
-                Default::default()
-            }
-            listed => listed?,
-        };
-        let mut names = HashSet::new();
-        let tools = tools.into_iter().map(|tool| tool.get().to_owned());
-        let mut fresh = StoredCatalogue {
-            config: self.spec.config.clone(),
-            server: self.name().into(),
-            entry: self.spec.entry.clone(),
-            audience: fingerprint(&self.audience),
-            listed_at: Time::now(),
-            capabilities: child.capabilities.to_string(),
-            tools: tools
-                .filter(|tool| catalogue::name_of(tool).is_some_and(|name| names.insert(name)))
-                .collect(),
-            confirmed: Default::default(),
-            changed: Default::default(),
-        };
-        let (actor, unsaved) = (self.actor.clone(), fresh.clone());
-        match self.store.write(move |tx| catalogue::remember(tx, unsaved.clone(), &actor)).await {
-            Ok(stored) => fresh = stored,
-            // On a full disk the child can still be read from.
-            Err(_) => catalogue::compare(&mut fresh, self.state.lock().stored.as_ref()),
-        }
-        warning.as_ref().inspect(|warning| self.report(&format!("is at fault: {warning}")));
-        self.adopt(fresh);
-        let mut state = self.state.lock();
-        (state.warning, state.heeded) = (warning, announced);
-        Ok(())
-    }
-
-    /// Takes up what is stored, after a person has confirmed changes.
-    pub(super) fn reload_confirmed(&self) {
-        let known = self
-            .store
-            .read(|view| view.catalogue(self.actor.scope.tenant, &self.spec.config, self.name()));
-        let own = self.state.lock().stored.clone();
-        if let Some((mut own, known)) = own.zip(known.ok().flatten()) {
-            catalogue::compare(&mut own, Some(&known));
-            self.adopt(own);
-        }
-    }
-
-    fn adopt(&self, stored: StoredCatalogue) {
-        let catalogue = Arc::new(Catalogue::new(&stored, &self.spec.naming));
-        let mut state = self.state.lock();
-        let is_same = state.stored.as_ref().is_some_and(|old| old.tools == stored.tools);
-        (state.catalogue, state.stored) = (Some(catalogue), Some(stored));
-        drop(state);
-        if !is_same {
-            self.clients().iter().for_each(|client| client.notify_changed(TOOLS_CHANGED));
         }
     }
 
@@ -412,7 +312,7 @@ impl Slot {
         state.quick_deaths
     }
 
-    pub(super) fn notified(&self, method: &str, mut params: Object) {
+    pub(in crate::proxy) fn notified(&self, method: &str, mut params: Object) {
         if method == TOOLS_CHANGED {
             self.state.lock().announced += 1;
             return self.tools_changed.notify_one();
@@ -430,110 +330,5 @@ impl Slot {
         let problem = format!("the server '{}' {problem}", self.name());
         tracing::warn!("{problem}");
         self.clients().iter().for_each(|client| client.report(&problem));
-    }
-
-    /// Sends a request, and gives the result in the form of the client's era. A request that is
-    /// known not to have arrived is sent once more, to a new connection; no other is.
-    pub async fn request(
-        self: &Arc<Self>,
-        method: &str,
-        params: &Object,
-        asker: &Asker,
-        tool: Option<&ChildTool>,
-    ) -> Reply {
-        let mut may_retry = true;
-        loop {
-            let child = self.running().await?;
-            let is_as_judged = |tool: &ChildTool| {
-                self.catalogue().is_some_and(|now| {
-                    now.tool(&tool.listed_name).is_some_and(|now| now.signature == tool.signature)
-                })
-            };
-            if !tool.is_none_or(is_as_judged) {
-                return Err(ChildError::Unreachable(
-                    "the tool has just changed; call it again".into(),
-                ));
-            }
-            Self::pass_log_level(&child, &asker.client).await;
-            let reply = child
-                .request(
-                    method,
-                    params.clone(),
-                    Some(asker),
-                    tool.and_then(|tool| tool.header_schema.as_ref()),
-                )
-                .await;
-            let never_arrived =
-                matches!(reply, Err(ChildError::Unreachable(_))) && child.peer.ended().is_some();
-            if !(never_arrived && std::mem::take(&mut may_retry)) {
-                let reply = reply.inspect(|_| self.state.lock().last_reply = Some(Time::now()));
-                let era = if asker.inline.is_some() { Era::Inline } else { Era::Handshake };
-                return reply.map(|result| era.translate(child.era, result));
-            }
-        }
-    }
-
-    /// Every item of one of its lists.
-    pub async fn list(self: &Arc<Self>, method: &str, field: &str) -> Result<Vec<Raw>, ChildError> {
-        let listed = tokio::time::timeout(self.boot_timeout, async {
-            self.running().await?.list(method, field).await
-        });
-        Ok(listed.await.map_err(|_| ChildError::Unknown(format!("it did not answer {method}")))??.0)
-    }
-
-    pub async fn subscribe(self: &Arc<Self>, client: &Client, uri: &str, wanted: bool) -> Reply {
-        let (child, subscription) =
-            (self.running().await?, (self.name().to_owned(), uri.to_owned()));
-        client.state.lock().subscriptions.remove(&subscription);
-        let others_follow = self
-            .clients()
-            .iter()
-            .any(|other| other.state.lock().subscriptions.contains(&subscription));
-        let reply = child.subscribe(uri, wanted || others_follow).await?;
-        client.state.lock().subscriptions.extend(wanted.then_some(subscription));
-        Ok(reply)
-    }
-
-    pub fn status(&self) -> ChildStatus {
-        let (is_running, state) = (self.is_running(), self.state.lock());
-        let stopped =
-            state.peer.as_ref().map(|peer| peer.ended().unwrap_or_else(|| "it is ending".into()));
-        let error = state
-            .failure
-            .clone()
-            .map(|(_, cause)| cause)
-            .or(self.spec.launch.clone().err())
-            .or(stopped);
-        let error = error.filter(|_| !is_running);
-        let status = match &error {
-            _ if state.booting => "booting",
-            None if is_running => "connected",
-            None => "idle",
-            Some(_) => "error",
-        };
-        let connection_type = match self.spec.launch.as_ref().map(|launch| launch.transport) {
-            Ok(Transport::Http | Transport::HttpOrSse) => "http",
-            Ok(Transport::Sse) => "sse",
-            _ => "stdio",
-        };
-        ChildStatus {
-            id: self.name().into(),
-            status: status.into(),
-            connection_type: connection_type.into(),
-            error_count: state.failures,
-            last_ping: state.last_reply.map(|time| time.0),
-            registered_tool_count: state
-                .catalogue
-                .as_ref()
-                .map_or(0, |catalogue| catalogue.tools.len()),
-            error,
-            warning: state.warning.clone(),
-            stderr: state.peer.as_ref().map(|peer| peer.output()).unwrap_or_default(),
-            changed_tools: state
-                .stored
-                .iter()
-                .flat_map(|stored| stored.changed.keys().cloned())
-                .collect(),
-        }
     }
 }

@@ -1,17 +1,19 @@
 //! Making a child's tool definition one that the strictest client accepts. What is sound already
 //! stays as it was written.
 
-use serde_json::{Map, Value, json};
+mod ajv;
+mod plain;
 
+use serde_json::{Value, json};
+
+use self::ajv::compiles;
+use self::plain::plain;
 use crate::rpc::Object;
 
-/// Bounds what `$ref`s can multiply into. Past it, a reference becomes a schema for anything.
-const MAX_INLINED_NODES: usize = 5000;
-const MAX_DEPTH: usize = 40;
-const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 const UNIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
-pub(super) fn make_valid(tool: &mut Object) {
+/// What tools, prompts, resources and templates have in common.
+fn mend_descriptions(tool: &mut Object) {
     let is_text = |value: &Value| value.is_string();
     let sound_icons = |icons: &Value| {
         let sound = |icon: &Value| {
@@ -21,16 +23,42 @@ pub(super) fn make_valid(tool: &mut Object) {
         };
         icons.as_array().is_some_and(|icons| icons.iter().all(sound))
     };
+    mend(tool, "title", |title| title.filter(is_text));
+    mend(tool, "description", |text| text.filter(is_text));
+    mend(tool, "_meta", |meta| meta.filter(Value::is_object));
+    mend(tool, "icons", |icons| icons.filter(sound_icons));
+}
+
+/// For a prompt, a resource or a template. `key` stands in for a missing name.
+pub fn make_item_valid(item: &mut Object, key: &str) {
+    mend_descriptions(item);
+    mend(item, "name", |name| name.filter(Value::is_string).or(Some(key.into())));
+    mend(item, "mimeType", |kind| kind.filter(Value::is_string));
+    mend(item, "size", |size| size.filter(Value::is_number));
+    let without_nulls = |mut fields: Value| {
+        fields.as_object_mut()?.retain(|_, value| !value.is_null());
+        Some(fields)
+    };
+    mend(item, "annotations", |hints| without_nulls(hints?));
+    mend(item, "arguments", |arguments| {
+        let named = arguments?
+            .as_array()?
+            .iter()
+            .filter(|argument| argument["name"].is_string())
+            .cloned()
+            .collect::<Vec<_>>();
+        Some(named.into_iter().filter_map(without_nulls).collect())
+    });
+}
+
+pub(super) fn make_valid(tool: &mut Object) {
+    mend_descriptions(tool);
     let sound_execution = |execution: &Value| {
         execution.is_object()
             && execution.get("taskSupport").is_none_or(|mode| {
                 ["forbidden", "optional", "required"].iter().any(|known| mode == known)
             })
     };
-    mend(tool, "title", |title| title.filter(is_text));
-    mend(tool, "description", |text| text.filter(is_text));
-    mend(tool, "_meta", |meta| meta.filter(Value::is_object));
-    mend(tool, "icons", |icons| icons.filter(sound_icons));
     mend(tool, "execution", |execution| execution.filter(sound_execution));
     mend(tool, "annotations", |hints| {
         let Value::Object(mut hints) = hints? else { return None };
@@ -44,7 +72,7 @@ pub(super) fn make_valid(tool: &mut Object) {
         Some(hints.into())
     });
     mend(tool, "outputSchema", |schema| {
-        Some(plain(&schema?)).filter(|schema| schema["type"] == "object")
+        Some(plain(&schema?)).filter(|schema| schema["type"] == "object" && compiles(schema))
     });
 
     let mut rule = None;
@@ -68,116 +96,6 @@ fn mend(tool: &mut Object, field: &str, change: impl FnOnce(Option<Value>) -> Op
         Some(_) => {}
         None => drop(tool.take(field)),
     }
-}
-
-fn plain(root: &Value) -> Value {
-    Inliner { root, open: Vec::new(), room: MAX_INLINED_NODES }.schema(root, 0)
-}
-
-/// Replaces references by what they name, and drops keywords whose values are not of their type.
-struct Inliner<'a> {
-    root: &'a Value,
-    /// The references being inlined, to cut a cycle.
-    open: Vec<&'a str>,
-    room: usize,
-}
-
-impl<'a> Inliner<'a> {
-    fn schema(&mut self, schema: &'a Value, depth: usize) -> Value {
-        let Some(keywords) = schema.as_object().filter(|_| depth < MAX_DEPTH) else {
-            return json!({});
-        };
-        self.room = self.room.saturating_sub(usize::from(!self.open.is_empty()));
-        let mut plain = keywords
-            .get("$ref")
-            .and_then(|reference| self.follow(reference.as_str()?, depth))
-            .unwrap_or_default();
-        for (keyword, value) in keywords {
-            plain.extend(
-                self.keyword(keyword, value, depth + 1).map(|value| (keyword.clone(), value)),
-            );
-        }
-        if plain.get("type").is_some_and(|kind| kind == "array") && !plain.contains_key("items") {
-            plain.insert("items".into(), json!({}));
-        }
-        plain.into()
-    }
-
-    fn follow(&mut self, reference: &'a str, depth: usize) -> Option<Map<String, Value>> {
-        let pointer =
-            percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy();
-        let target = self
-            .root
-            .pointer(&pointer)
-            .filter(|_| self.room > 0 && !self.open.contains(&reference))?;
-        self.open.push(reference);
-        let inlined = self.schema(target, depth + 1);
-        self.open.pop();
-        inlined.as_object().cloned()
-    }
-
-    fn keyword(&mut self, keyword: &str, value: &'a Value, depth: usize) -> Option<Value> {
-        let is_type = |name: &Value| TYPES.iter().any(|known| name == known);
-        let all = |test: &dyn Fn(&Value) -> bool| {
-            value.as_array().is_some_and(|items| items.iter().all(test))
-        };
-        let is_sound = match (keyword, value) {
-            ("properties" | "patternProperties" | "dependentSchemas", _) => {
-                return Some(
-                    value
-                        .as_object()?
-                        .iter()
-                        .map(|(name, schema)| (name.clone(), self.schema(schema, depth)))
-                        .collect(),
-                );
-            }
-            ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
-                return (!schemas.is_empty())
-                    .then(|| schemas.iter().map(|schema| self.schema(schema, depth)).collect());
-            }
-            (
-                "items"
-                | "additionalProperties"
-                | "additionalItems"
-                | "unevaluatedProperties"
-                | "unevaluatedItems"
-                | "propertyNames"
-                | "contains"
-                | "not"
-                | "if"
-                | "then"
-                | "else",
-                _,
-            ) => {
-                return if value.is_object() {
-                    Some(self.schema(value, depth))
-                } else {
-                    value.as_bool().map(Value::from)
-                };
-            }
-            (
-                "$ref" | "$dynamicRef" | "$defs" | "definitions" | "allOf" | "anyOf" | "oneOf"
-                | "prefixItems",
-                _,
-            ) => false,
-            ("type", _) => is_type(value) || all(&is_type),
-            ("required", _) => all(&Value::is_string),
-            ("enum", _) => value.as_array().is_some_and(|choices| !choices.is_empty()),
-            ("pattern", _) => value.as_str().is_some_and(is_pattern),
-            ("description" | "title" | "format", _) => value.is_string(),
-            _ if ["min", "max", "exclusiveM"].iter().any(|start| keyword.starts_with(start)) => {
-                value.is_number()
-            }
-            _ => true,
-        };
-        is_sound.then(|| value.clone())
-    }
-}
-
-/// Look-around is JavaScript's and not Rust's, so such a pattern is taken on trust.
-fn is_pattern(pattern: &str) -> bool {
-    ["(?=", "(?!", "(?<"].iter().any(|mark| pattern.contains(mark))
-        || regex_syntax::ast::parse::Parser::new().parse(pattern).is_ok()
 }
 
 /// Folds the root's unions into one object, and returns the either/or rule in words.
@@ -305,6 +223,26 @@ mod tests {
         };
         let bomb = json!({"properties": {"x": {"$ref": "#/$defs/d0"}}, "$defs": (0..12).map(level).collect::<Value>()});
         assert!(valid(json!({"inputSchema": bomb})).to_string().len() < 100_000);
+    }
+
+    #[test]
+    fn an_output_schema_stays_only_if_every_client_can_compile_it() {
+        let stays = |property: Value| {
+            valid(json!({"outputSchema": {"type": "object", "properties": {"id": property}}}))
+                .get("outputSchema")
+                .is_some()
+        };
+        assert!(stays(
+            json!({"type": "string", "nullable": true, "pattern": r"^(?!\.)[a-z\-]+\d$"})
+        ));
+        for odd in [
+            json!({"pattern": "(?i)a"}),
+            json!({"pattern": r"a\-b"}),
+            json!({"nullable": true}),
+            json!({"anyOf": [{"id": "x"}]}),
+        ] {
+            assert!(!stays(odd.clone()), "{odd}");
+        }
     }
 
     #[test]

@@ -1,0 +1,34 @@
+//! Files: who may open them, and how they are told apart.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+/// Whether the usual file system takes names that differ only in case as one name.
+pub const FOLDS_CASE: bool = cfg!(target_os = "macos");
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens a file for appending, creating it for its owner alone.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+pub fn read_exact_at(file: &File, out: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(out, offset)
+}
+
+/// Differs after any write to the file, and for any copy of it.
+pub fn change_stamp(file: &Metadata) -> String {
+    format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+/// Stays the same when a file is renamed. Inode numbers are reused, so it needs the birth time.
+pub fn file_identity(file: &Metadata) -> Option<String> {
+    let born = file.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{}@{}", file.ino(), born.as_nanos()))
+}

@@ -1,0 +1,11 @@
+//! All that differs between operating systems. Linux and macOS are supported.
+
+mod boot;
+mod files;
+mod processes;
+mod socket;
+
+pub use self::boot::*;
+pub use self::files::*;
+pub use self::processes::*;
+pub use self::socket::*;
