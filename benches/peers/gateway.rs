@@ -51,8 +51,10 @@ fn measure(prefix: &str, mut exchange: impl FnMut(&str) -> usize) -> [f64; 3] {
         let frame = json!({"jsonrpc": "2.0", "id": 9, "method": "tools/call", "params": params})
             .to_string();
         let mut round = || median_ms(|_| time(|| assert!(exchange(&frame) > size + 50)));
-        // The first round warms up.
-        (round(), round()).1
+        // Short calls swing with where the scheduler puts each process, so they get more rounds.
+        let mut rounds: Vec<_> = (0..if size > 1000 { 1 } else { 21 }).map(|_| round()).collect();
+        rounds.sort_by(f64::total_cmp);
+        rounds[rounds.len() / 2]
     })
 }
 

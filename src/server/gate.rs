@@ -145,7 +145,9 @@ impl Gate<'_> {
     }
 
     fn check_halt(&self) -> Result<(), Refusal> {
-        if self.tool.native && self.tool.read_only {
+        if (self.tool.native && self.tool.read_only)
+            || !self.session.server.services.store.may_restrict()
+        {
             return Ok(());
         }
         let Some(halt) =
@@ -165,15 +167,11 @@ impl Gate<'_> {
 
     /// A person's denial also binds the routes that would not have asked.
     fn check_not_denied(&self, arguments: Option<&RawValue>) -> Result<(), Refusal> {
-        let standing = self.session.server.services.store.read(|view| {
-            let may_be_denied =
-                !self.tool.read_only && view.has_approvals(self.place.scope.tenant)?;
-            if may_be_denied {
-                approvals::standing(view, &self.request("", arguments))
-            } else {
-                Ok(None)
-            }
-        });
+        let store = &self.session.server.services.store;
+        if self.tool.read_only || !store.may_restrict() {
+            return Ok(());
+        }
+        let standing = store.read(|view| approvals::standing(view, &self.request("", arguments)));
         standing?
             .filter(|standing| standing.verdict == Verdict::Denied)
             .map_or(Ok(()), |denial| denied(&denial))

@@ -61,8 +61,10 @@ impl View<'_> {
         self.under(Table::Approvals, &prefix)?.map(|row| row?.record()).collect()
     }
 
-    pub fn has_approvals(&self, tenant: TenantId) -> Result<bool, StoreError> {
-        Ok(self.under(Table::Approvals, &Key::new().tenant(tenant))?.next().is_some())
+    pub(super) fn has_restrictions(&self) -> Result<bool, StoreError> {
+        let has_rows =
+            |table| Ok::<_, StoreError>(self.under(table, &Key::new())?.next().is_some());
+        Ok(has_rows(Table::Halts)? || has_rows(Table::Approvals)?)
     }
 
     pub fn halt(&self, tenant: TenantId) -> Result<Option<Halt>, StoreError> {
@@ -72,6 +74,7 @@ impl View<'_> {
 
 impl Tx<'_> {
     pub fn put_approval(&mut self, approval: &Approval) -> Result<(), StoreError> {
+        self.restricts = true;
         self.put(Table::Approvals, &approval.key(), approval)
     }
 
@@ -80,6 +83,7 @@ impl Tx<'_> {
     }
 
     pub fn set_halt(&mut self, tenant: TenantId, halt: Option<&Halt>) -> Result<(), StoreError> {
+        self.restricts = true;
         let key = Key::new().tenant(tenant);
         match halt {
             Some(halt) => self.put(Table::Halts, &key, halt),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLock;
 use redb::ConcurrencyMode;
@@ -42,6 +43,10 @@ pub(super) fn check_format(view: &View) -> Result<(), StoreError> {
 pub(super) struct StoreFile {
     path: PathBuf,
     state: RwLock<State>,
+    /// Set before a halt or an approval is committed, and never cleared.
+    pub restricted: AtomicBool,
+    /// Signalled when a batch has been applied and goes to the disk.
+    pub syncing: tokio::sync::Notify,
 }
 
 enum State {
@@ -60,7 +65,12 @@ impl StoreFile {
         }
         match open_state(path) {
             (State::Unusable(error), _) => Err(error),
-            (state, _) => Ok(Self { path: path.to_owned(), state: RwLock::new(state) }),
+            (state, _) => Ok(Self {
+                path: path.to_owned(),
+                state: RwLock::new(state),
+                restricted: false.into(),
+                syncing: Default::default(),
+            }),
         }
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, Key};
 use super::event::{hash_body, hash_record};
-use super::tables::Table;
+use super::tables::{Rows, Table};
 use super::{Body, Digest, Envelope, NewEvent, Seq, StoreError, Tx, View};
 
 /// A place in one particular log: the hash tells it from the same number in another.
@@ -26,9 +26,18 @@ fn key(seq: Seq) -> Key {
     Key::new().number(seq.0)
 }
 
+fn body_key(seq: Seq) -> Key {
+    key(seq).bytes([1])
+}
+
 impl View<'_> {
+    fn envelope_rows(&self, after: Seq) -> Result<impl Rows<'_>, StoreError> {
+        let rows = self.range(Table::Events, &key(after.next()), None)?;
+        Ok(rows.filter(|row| row.as_ref().map_or(true, |row| row.key().len() == size_of::<Seq>())))
+    }
+
     pub fn head(&self) -> Result<Cursor, StoreError> {
-        let Some(row) = self.under(Table::Events, &Key::new())?.next_back().transpose()? else {
+        let Some(row) = self.envelope_rows(Seq::default())?.next_back().transpose()? else {
             return Ok(Cursor::default());
         };
         Ok(Cursor { seq: Seq(codec::last_number(row.key())?), hash: hash_record(row.bytes()) })
@@ -44,19 +53,19 @@ impl View<'_> {
     }
 
     pub fn body(&self, seq: Seq) -> Result<Option<Body>, StoreError> {
-        self.get(Table::Bodies, &key(seq))
+        self.get(Table::Events, &body_key(seq))
     }
 
     pub fn envelopes_after(
         &self,
         seq: Seq,
     ) -> Result<impl Iterator<Item = Result<Envelope, StoreError>>, StoreError> {
-        Ok(self.range(Table::Events, &key(seq.next()), None)?.map(|row| row?.record()))
+        Ok(self.envelope_rows(seq)?.map(|row| row?.record()))
     }
 
     /// Checks up to `count` events after `cursor`, and returns the last that was checked.
     pub fn verify_chain(&self, mut cursor: Cursor, count: usize) -> Result<Cursor, ChainFault> {
-        for row in self.range(Table::Events, &key(cursor.seq.next()), None)?.take(count) {
+        for row in self.envelope_rows(cursor.seq)?.take(count) {
             let (row, seq) = (row?, cursor.seq.next());
             let broken = |cause| ChainFault::Broken { seq, cause };
             let envelope: Envelope = row.record().map_err(|_| broken("cannot be read"))?;
@@ -104,10 +113,10 @@ impl Tx<'_> {
             Envelope { seq, time, kind, actor, tool, paths, subjects, body_hash, previous };
         let bytes = codec::encode(&envelope);
         self.put_bytes(Table::Events, &key(seq), &bytes)?;
-        self.put(Table::Bodies, &key(seq), &Body::Kept { salt, json })?;
+        self.put(Table::Events, &body_key(seq), &Body::Kept { salt, json })?;
         if kind.erases_subjects() {
             for &subject in &envelope.subjects {
-                self.put(Table::Bodies, &key(subject), &Body::Erased { by: seq })?;
+                self.put(Table::Events, &body_key(subject), &Body::Erased { by: seq })?;
             }
         }
         self.head = Some(Cursor { seq, hash: hash_record(&bytes) });
@@ -148,7 +157,7 @@ mod tests {
         let removed = verdict(|tx| tx.delete(Table::Events, &key(Seq(3)))).await;
         assert_eq!(removed.unwrap_err(), "event 3 is missing");
         let hidden =
-            verdict(|tx| tx.put(Table::Bodies, &key(Seq(3)), &Body::Erased { by: Seq(5) }));
+            verdict(|tx| tx.put(Table::Events, &body_key(Seq(3)), &Body::Erased { by: Seq(5) }));
         assert_eq!(hidden.await.unwrap_err(), "event 3 has a changed or missing body");
         let rewritten = verdict(|tx| {
             let mut envelope = tx.envelope(Seq(3))?.unwrap();

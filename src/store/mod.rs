@@ -21,6 +21,7 @@ mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
@@ -54,6 +55,7 @@ impl Store {
     /// Opens or creates the store. A damaged or newer file is refused before any byte is written.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let file = Arc::new(StoreFile::open(path)?);
+        file.restricted.store(file.read(|view| view.has_restrictions())?, Ordering::SeqCst);
         let (announce, head) = watch::channel(file.read(|view| view.head())?.seq);
         let (queue, work) = crossbeam_channel::unbounded();
         let written = Arc::clone(&file);
@@ -90,6 +92,16 @@ impl Store {
     /// on the writer thread.
     pub fn observe(&self, event: impl FnOnce() -> NewEvent + Send + 'static) {
         let _ = self.queue.send(Message::Observation(Observation::new(event)));
+    }
+
+    /// Resolves when the writer next turns to the disk, which leaves the processor free.
+    pub fn syncing(&self) -> impl Future<Output = ()> {
+        self.file.syncing.notified()
+    }
+
+    /// False only if there is no halt and no approval, which spares most calls a read.
+    pub fn may_restrict(&self) -> bool {
+        self.file.restricted.load(Ordering::SeqCst)
     }
 
     /// Resolves when every earlier observation is on disk.

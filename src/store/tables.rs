@@ -23,10 +23,8 @@ macro_rules! tables {
 tables! {
     /// `"format"` → the format version
     Meta = "meta",
-    /// seq → `Envelope`
+    /// seq → `Envelope`; seq, 1 → `Body`. One table spares each commit a path of pages.
     Events = "events",
-    /// seq → `Body`
-    Bodies = "event_bodies",
     /// facet, value, block → bitmap of the block's events
     EventIndex = "event_index",
     /// scope → `Project`
@@ -160,6 +158,8 @@ pub struct Tx<'t> {
     /// The newest event, once this transaction has appended one.
     pub(super) head: Option<Cursor>,
     pub(super) now: Time,
+    /// Whether it has stored a halt or an approval.
+    pub(super) restricts: bool,
 }
 
 impl<'t> Deref for Tx<'t> {
@@ -173,7 +173,7 @@ impl<'t> Deref for Tx<'t> {
 impl<'t> Tx<'t> {
     pub(super) fn new(txn: &'t WriteTransaction) -> Self {
         let view = View(Source::Write(txn, Box::default()));
-        Self { view, changes: 0, head: None, now: Time::now() }
+        Self { view, changes: 0, head: None, now: Time::now(), restricts: false }
     }
 
     /// The time of the change being made.

@@ -1,6 +1,7 @@
 //! The writer thread: it commits whatever is waiting as one transaction.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -89,6 +90,7 @@ struct Batch {
     /// When waiting observations must be committed even without a change.
     due: Option<Instant>,
     closing: bool,
+    syncing_since: Option<Instant>,
     /// How many callers were busy at the last commit, and until when the next waits for them.
     expected: Option<(usize, Instant)>,
 }
@@ -108,8 +110,8 @@ impl Batch {
         }
     }
 
-    /// Blocks until there is reason to commit, then takes all else that is waiting.
-    fn gather(&mut self, queue: &Receiver<Message>) {
+    /// Blocks until there is reason to commit.
+    fn await_work(&mut self, queue: &Receiver<Message>) {
         while self.changes == 0 && !self.closing {
             let received = match self.due {
                 Some(due) if due <= Instant::now() => break,
@@ -122,25 +124,38 @@ impl Batch {
                 Err(RecvTimeoutError::Disconnected) => self.closing = true,
             }
         }
-        // Callers that have just been answered tend to come back at once. Waiting for them makes
-        // one commit of what would be two that take turns.
-        if let Some((callers, until)) = self.expected.take() {
-            while self.changes < callers.min(MAX_BATCH)
-                && let Ok(message) = queue.recv_deadline(until)
+    }
+
+    /// Adds one more message if one is waiting. Callers that have just been answered tend to come
+    /// back at once, and waiting for them makes one commit of what would be two that take turns.
+    fn gather(&mut self, queue: &Receiver<Message>) {
+        let message = match self.expected {
+            _ if self.closing
+                || self.changes >= MAX_BATCH
+                || self.work.len() >= 2 * MAX_HELD_OBSERVATIONS =>
             {
-                self.add(message);
+                None
             }
-        }
-        queue.try_iter().take(MAX_BATCH).for_each(|message| self.add(message));
+            Some((callers, until)) if self.changes < callers => queue.recv_deadline(until).ok(),
+            _ => queue.try_recv().ok(),
+        };
+        message.into_iter().for_each(|message| self.add(message));
     }
 
     /// redb cannot undo part of a transaction. So when a change fails after writing, the
     /// transaction is dropped and the batch runs again without it.
-    fn commit(&mut self, file: &StoreFile) -> Result<Option<Seq>, StoreError> {
+    fn commit(
+        &mut self,
+        file: &StoreFile,
+        queue: &Receiver<Message>,
+    ) -> Result<Option<Seq>, StoreError> {
         loop {
             let (mut spoiled, mut head) = (None, None);
             file.transact(|tx| {
-                spoiled = self.apply(tx)?;
+                spoiled = self.apply(tx, queue)?;
+                self.syncing_since = Some(Instant::now());
+                file.syncing.notify_waiters();
+                file.restricted.fetch_or(tx.restricts, Ordering::SeqCst);
                 head = tx.head.map(|head| head.seq);
                 Ok(spoiled.is_none() && tx.changes > 0)
             })?;
@@ -151,9 +166,17 @@ impl Batch {
         }
     }
 
-    /// Returns the place of the first change that failed after writing.
-    fn apply(&mut self, tx: &mut Tx) -> Result<Option<usize>, StoreError> {
-        for (at, work) in self.work.iter_mut().enumerate() {
+    /// Applies work as it arrives. Returns the place of the first change that failed after writing.
+    fn apply(
+        &mut self,
+        tx: &mut Tx,
+        queue: &Receiver<Message>,
+    ) -> Result<Option<usize>, StoreError> {
+        for at in 0.. {
+            if at == self.work.len() {
+                self.gather(queue);
+            }
+            let Some(work) = self.work.get_mut(at) else { break };
             match work {
                 Work::Change(change) => {
                     let before = tx.changes;
@@ -189,10 +212,12 @@ impl Batch {
 pub(super) fn run(file: &StoreFile, queue: &Receiver<Message>, head: &watch::Sender<Seq>) {
     let mut batch = Batch::default();
     while !batch.closing {
-        batch.gather(queue);
-        let started = Instant::now();
-        let committed = batch.commit(file);
-        let patience = started.elapsed().min(MAX_GATHER);
+        batch.await_work(queue);
+        let committed = batch.commit(file, queue);
+        let patience = batch
+            .syncing_since
+            .take()
+            .map_or(Duration::ZERO, |since| since.elapsed().min(MAX_GATHER));
         batch.expected = Some((batch.changes + queue.len(), Instant::now() + patience));
         match &committed {
             Ok(Some(seq)) => drop(head.send_replace(*seq)),

@@ -1,5 +1,6 @@
 //! `memory_store`.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -88,10 +89,15 @@ impl Tool for MemoryStore {
         let draft = draft(call, args)?;
         let (value, scopes) = (draft.value.clone(), Reach::scopes(None, call.place.scope));
         let event = call.event(EventKind::MemoryStore, &json!({}));
-        let saved = call.services.store.write(move |tx| save(tx, &draft, &event));
-        // The search runs while the disk syncs.
+        let syncing = call.services.store.syncing();
+        let mut saving = pin!(call.services.store.write(move |tx| save(tx, &draft, &event)));
+        // The search runs while the disk syncs. Any sooner, it would delay the callers who are to
+        // share this commit.
+        let early =
+            tokio::select! { biased; () = syncing => None, saved = &mut saving => Some(saved) };
         let similar = call.in_background(move |services| near_repeats(services, &scopes, &value));
-        let (note, stored, changed) = match saved.await? {
+        let saved = if let Some(saved) = early { saved } else { saving.await };
+        let (note, stored, changed) = match saved? {
             Saved::New(note) => (note, true, true),
             Saved::Repeat { note, changed } => (note, false, changed),
         };
