@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{BINARY, Client, Sandbox, each, eventually, is_running, signal};
+use crate::harness::{BINARY, Client, Sandbox, each, eventually, is_running, lacks_git, signal};
 
 pub fn gets(client: &mut Client, resource: &str) -> bool {
     let reply = client.try_call("claim_acquire", json!({"resource": resource}));
@@ -105,6 +105,9 @@ fn resources_conflict_however_they_are_spelt_and_unrelated_ones_never_do() {
 
 #[test]
 fn claims_conflict_across_worktrees_and_nested_folders_but_not_projects() {
+    if lacks_git() {
+        return;
+    }
     let sandbox = Sandbox::with_git();
     sandbox.git("project", &["worktree", "add", "../linked"]);
     sandbox.git("other", &["init"]);

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{BINARY, Client, Sandbox, each, json_lines, succeeded};
+use crate::harness::{BINARY, Client, Sandbox, each, json_lines, lacks_git, succeeded};
 
 #[test]
 fn calls_claims_and_memory_changes_are_one_timeline() {
@@ -37,6 +37,9 @@ fn calls_claims_and_memory_changes_are_one_timeline() {
 /// Enough events for several index blocks and a tail.
 #[test]
 fn each_filter_agrees_with_a_scan() {
+    if lacks_git() {
+        return;
+    }
     let sandbox = Sandbox::with_git();
     sandbox.git("project", &["worktree", "add", "../linked"]);
     for (session, folder) in [("run-one", "project"), ("a-long-session-id-run-two", "linked")] {

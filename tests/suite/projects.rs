@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::harness::{BINARY, Client, Sandbox};
+use crate::harness::{BINARY, Client, Sandbox, lacks_git};
 
 const NOTE: &str = "the cache is warmed at noon";
 
@@ -12,6 +12,9 @@ fn finds_note(sandbox: &Sandbox, folder: &str) -> bool {
 
 #[test]
 fn subfolders_worktrees_and_clones_share_a_project_and_others_see_only_global_notes() {
+    if lacks_git() {
+        return;
+    }
     let sandbox = Sandbox::with_git();
     sandbox.client().store(NOTE);
     sandbox.client().call("memory_store", json!({"value": "prefer tabs", "scope": "global"}));
@@ -26,6 +29,9 @@ fn subfolders_worktrees_and_clones_share_a_project_and_others_see_only_global_no
 
 #[test]
 fn a_project_is_kept_through_git_init_a_move_and_a_new_remote() {
+    if lacks_git() {
+        return;
+    }
     let sandbox = Sandbox::new();
     sandbox.client_in(&sandbox.folder("first")).store(NOTE);
     sandbox.git("first", &["init"]);
@@ -87,6 +93,9 @@ fn a_clients_roots_name_its_project_even_for_a_call_that_comes_first() {
 
 #[test]
 fn a_repository_that_leaves_its_template_takes_its_notes_along() {
+    if lacks_git() {
+        return;
+    }
     let sandbox = Sandbox::new();
     let from_template = |folder| {
         sandbox.git(folder, &["init"]);

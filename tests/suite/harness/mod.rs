@@ -40,9 +40,13 @@ impl Sandbox {
         sandbox
     }
 
-    /// With the project made a git repository that has one commit.
+    /// With the project made a git repository. Without the program, it only looks like one.
     pub fn with_git() -> Self {
         let sandbox = Self::new();
+        if Command::new("git").output().is_err() {
+            sandbox.write("project/.git/HEAD", "ref: refs/heads/main\n");
+            return sandbox;
+        }
         sandbox.git("project", &["init"]);
         sandbox.git("project", &["commit", "--allow-empty", "-m", "start"]);
         sandbox
@@ -165,6 +169,15 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// Writes past the test runner's capture, so that the skip is seen.
 pub fn skip(what: &str, why: &str) {
     std::io::stderr().write_all(format!("SKIPPED {what}: {why}\n").as_bytes()).unwrap();
+}
+
+/// Says that the calling test is skipped, if it must be.
+pub fn lacks_git() -> bool {
+    let lacks = Command::new("git").output().is_err();
+    if lacks {
+        skip(std::thread::current().name().unwrap_or_default(), "git is not installed");
+    }
+    lacks
 }
 
 pub fn in_checkout(path: &str) -> PathBuf {
