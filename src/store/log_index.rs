@@ -5,12 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::codec::{self, Key};
+use super::codec::{self, Key, Record};
 use super::tables::Table;
 use super::{Envelope, Scope, Seq, StoreError, Time, Tx, View};
 
 const BLOCK: u64 = 256;
-const HOUR_MS: i64 = 3_600_000;
 
 type Bitmap = [u8; BLOCK as usize / 8];
 type Blocks = BTreeMap<u64, Bitmap>;
@@ -28,13 +27,15 @@ pub enum Facet {
 }
 
 const SCOPE: u8 = 6;
-const HOUR: u8 = 7;
+/// Its rows hold a block's earliest and latest time, in place of a bitmap.
+const SPAN: u8 = 7;
 
 /// A set of indexed values.
 #[derive(Clone, Debug)]
 pub struct Lookup {
     start: Key,
     end: Option<Key>,
+    period: Option<(Time, Time)>,
 }
 
 impl Lookup {
@@ -50,9 +51,9 @@ impl Lookup {
         Self::under(Key::new().bytes([SCOPE]).scope(scope))
     }
 
-    /// Events in the hours that these times touch.
+    /// The blocks that have events around these times.
     pub fn time(since: Time, until: Time) -> Self {
-        Self { start: hour(since), end: hour(until.max(since)).successor() }
+        Self { period: Some((since, until)), ..Self::under(Key::new().bytes([SPAN])) }
     }
 
     /// Events with a path that could lie above, at or below `path`.
@@ -64,7 +65,7 @@ impl Lookup {
     }
 
     fn under(start: Key) -> Self {
-        Self { end: start.successor(), start }
+        Self { end: start.successor(), start, period: None }
     }
 }
 
@@ -72,9 +73,7 @@ fn term(facet: Facet, value: &str) -> Key {
     Key::new().bytes([facet as u8]).text(value)
 }
 
-fn hour(time: Time) -> Key {
-    Key::new().bytes([HOUR]).time(Time(time.0.div_euclid(HOUR_MS)))
-}
+impl Record for (Time, Time) {}
 
 /// The leading segments without wildcards, each closed by `/`.
 fn literal_folder(path: &str) -> String {
@@ -90,7 +89,6 @@ fn terms(event: &Envelope) -> impl Iterator<Item = Key> {
         term(Facet::Agent, &event.actor.agent),
         term(Facet::Kind, event.kind.name()),
         Key::new().bytes([SCOPE]).scope(event.actor.scope),
-        hour(event.time),
     ];
     let tool = event.tool.iter().map(|tool| term(Facet::Tool, tool));
     let paths = event.path_spellings().map(|path| term(Facet::Path, &literal_folder(&path)));
@@ -103,13 +101,17 @@ impl Tx<'_> {
             return Ok(());
         }
         let mut bitmaps = BTreeMap::<Vec<u8>, Bitmap>::new();
+        let (block, mut span) = (last.0 / BLOCK - 1, (Time(i64::MAX), Time(i64::MIN)));
         for (bit, event) in self.envelopes_after(Seq(last.0 - BLOCK))?.enumerate() {
-            for term in terms(&event?) {
+            let event = event?;
+            span = (span.0.min(event.time), span.1.max(event.time));
+            for term in terms(&event) {
                 bitmaps.entry(term.0).or_default()[bit / 8] |= 1 << (bit % 8);
             }
         }
+        self.put(Table::EventIndex, &Key::new().bytes([SPAN]).number(block), &span)?;
         bitmaps.into_iter().try_for_each(|(term, bitmap)| {
-            self.put_bytes(Table::EventIndex, &Key(term).number(last.0 / BLOCK - 1), &bitmap)
+            self.put_bytes(Table::EventIndex, &Key(term).number(block), &bitmap)
         })
     }
 }
@@ -149,8 +151,16 @@ impl View<'_> {
         for lookup in lookups {
             for row in self.range(Table::EventIndex, &lookup.start, lookup.end.as_ref())? {
                 let row = row?;
+                let mut found = row.bytes();
+                if let Some((since, until)) = lookup.period {
+                    let (earliest, latest): (Time, Time) = row.record()?;
+                    if latest < since || until < earliest {
+                        continue;
+                    }
+                    found = &[u8::MAX; size_of::<Bitmap>()];
+                }
                 let bitmap = blocks.entry(codec::last_number(row.key())?).or_default();
-                bitmap.iter_mut().zip(row.bytes()).for_each(|(byte, other)| *byte |= other);
+                bitmap.iter_mut().zip(found).for_each(|(byte, other)| *byte |= other);
             }
         }
         Ok(blocks)
