@@ -12,7 +12,9 @@ use crate::config::{Environment, Home};
 use crate::hooks::HostContext;
 use crate::managers::projects::{self, Site};
 use crate::server::greeting::{Greeting, Role};
-use crate::store::{ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View};
+use crate::store::{
+    ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View, generate_secret,
+};
 
 /// Holder secrets, outermost first, that `claim run` passes to its command.
 pub(super) const HOLDER_VARIABLE: &str = "EVOKORE_HOLDER";
@@ -87,7 +89,7 @@ impl Context {
         let mut holders: Vec<_> = passed.split_terminator(',').map(str::to_owned).collect();
         // Runs side by side under one run must still exclude each other, so each has its own.
         let inherited = role != Role::Run && !holders.is_empty();
-        holders.extend((!inherited).then(|| hex::encode(rand::random::<[u8; 16]>())));
+        holders.extend((!inherited).then(generate_secret));
         Greeting {
             starts_version: None,
             role,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, is_base_variable};
+use super::{Environment, REDACTED, is_base_variable};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object with a `command` or a `url`")]
@@ -206,13 +206,14 @@ impl ServerEntry {
     /// but its origin.
     pub fn without_secrets(&self) -> serde_json::Value {
         let hidden = |values: &BTreeMap<String, Text>| {
-            values.keys().map(|name| (name.clone(), HIDDEN)).collect::<BTreeMap<_, _>>()
+            values.keys().map(|name| (name.clone(), REDACTED)).collect::<BTreeMap<_, _>>()
         };
         let origin = |url: &String| {
-            reqwest::Url::parse(url).map_or(HIDDEN.into(), |url| url.origin().ascii_serialization())
+            reqwest::Url::parse(url)
+                .map_or(REDACTED.into(), |url| url.origin().ascii_serialization())
         };
         let mut shown = serde_json::json!({
-            "command": self.command, "args": vec![HIDDEN; self.args.len()], "cwd": self.cwd, "env": hidden(&self.env),
+            "command": self.command, "args": vec![REDACTED; self.args.len()], "cwd": self.cwd, "env": hidden(&self.env),
             "url": self.url.as_ref().map(origin), "headers": hidden(&self.headers),
             "transport": self.transport.as_ref().or(self.r#type.as_ref()), "disabled": !self.is_enabled(),
         });
@@ -223,8 +224,6 @@ impl ServerEntry {
         shown
     }
 }
-
-const HIDDEN: &str = "[REDACTED]";
 
 /// Fills in `${VAR}`, `${env:VAR}` and `${VAR:-default}`, noting each variable in `used`.
 fn expand(text: &str, values: &Environment, used: &mut Environment) -> Result<String, String> {

@@ -21,6 +21,9 @@ pub use self::settings::Settings;
 
 pub type Environment = BTreeMap<String, String>;
 
+/// Stands in for a secret, in the log and wherever settings are shown.
+pub const REDACTED: &str = "[REDACTED]";
+
 /// Whether a variable belongs to the small environment that the server and its children get.
 pub fn is_base_variable(name: &str) -> bool {
     const NAMES: &[&str] = &[

@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
-use crate::config::{Environment, is_base_variable};
+use crate::config::{Environment, REDACTED, is_base_variable};
 
-const REDACTED: &str = "[REDACTED]";
 const MAX_STRING_BYTES: usize = 512;
 const MAX_VALUE_BYTES: usize = 4096;
 /// Read past the cut, so that a secret across it is still recognised.

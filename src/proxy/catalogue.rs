@@ -55,10 +55,8 @@ fn watched(json: &str) -> Value {
     watched
 }
 
-fn has_hint(json: &str, hint: &str) -> bool {
+fn hints_of(json: &str) -> Object {
     Object::of(serde_json::from_str::<Object>(json).unwrap_or_default().raw("annotations"))
-        .get(hint)
-        == Some(true)
 }
 
 pub(super) fn name_of(json: &str) -> Option<String> {
@@ -93,15 +91,14 @@ impl ChildTool {
         let mut listing =
             serde_json::from_str::<Object>(json).unwrap_or_default().with("name", &listed_name);
         listing::make_valid(&mut listing);
-        let destructive =
-            has_hint(json, "destructiveHint") || has_hint(confirmed, "destructiveHint");
+        let hints = [json, confirmed].map(hints_of);
+        let destructive = hints.iter().any(|hints| hints.get("destructiveHint") == Some(true));
         let schema: Value = listing.get("inputSchema").unwrap_or_default();
         let properties = schema["properties"].as_object().into_iter().flatten();
         let structured = properties.filter(|(_, property)| listing::takes_only_structure(property));
         Self {
             read_only: !destructive
-                && has_hint(json, "readOnlyHint")
-                && has_hint(confirmed, "readOnlyHint"),
+                && hints.iter().all(|hints| hints.get("readOnlyHint") == Some(true)),
             destructive,
             signature: blake3::hash(watched(json).to_string().as_bytes()).to_hex()[..32].into(),
             structured: structured.map(|(name, _)| name.clone()).collect(),

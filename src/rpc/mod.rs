@@ -150,6 +150,12 @@ impl Object {
         serde_json::from_str(self.raw(field)?.get()).ok()
     }
 
+    /// A string that a request's params must have.
+    pub fn text(&self, field: &str) -> Result<String, Error> {
+        self.get(field)
+            .ok_or_else(|| Error::invalid_params(format!("`{field}` must be a string"), None))
+    }
+
     pub fn set(&mut self, field: &str, value: &(impl Serialize + ?Sized)) {
         self.0.insert(field.into(), raw(value));
     }

@@ -17,6 +17,7 @@ use super::pipeline::{Context, Failure};
 use super::session::Session;
 use crate::proxy::{Answer, Ask, Asker};
 use crate::rpc::{self, Object, Raw};
+use crate::store::generate_secret;
 
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 const INPUT_KEY: &str = "input";
@@ -61,7 +62,7 @@ where
         Some(ask) = exchange.asks.recv() => ask,
         () = cancelled.cancelled() => return Err(failed("the call was cut short, and its outcome is unknown")),
     };
-    let handle = hex::encode(rand::random::<[u8; 16]>());
+    let handle = generate_secret();
     let request = Object::default().with("method", &ask.method).with("params", &ask.params);
     let result =
         Object::default().with("resultType", "input_required").with("requestState", &handle);

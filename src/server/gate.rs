@@ -15,7 +15,7 @@ use crate::managers::projects::Place;
 use crate::policy::permissions::{Decision, Level, Subject};
 use crate::policy::redact::{Redactor, printable};
 use crate::rpc::{self, Object, Raw};
-use crate::store::{Approval, EventKind, NewEvent, StoreError, Time, Verdict};
+use crate::store::{Approval, EventKind, NewEvent, StoreError, Time, Verdict, generate_secret};
 
 /// Waiting calls are stored whole.
 const MAX_APPROVAL_BYTES: usize = 4 << 20;
@@ -302,7 +302,7 @@ impl Gate<'_> {
         Approval {
             call: blake3::hash(call.as_bytes()).into(),
             caller: blake3::hash(who.as_bytes()).into(),
-            token: hex::encode(rand::random::<[u8; 16]>()),
+            token: generate_secret(),
             actor: caller.actor(self.place),
             tool: self.tool.name.into(),
             arguments: arguments.map_or("{}", RawValue::get).into(),

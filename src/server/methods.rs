@@ -38,15 +38,12 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
     let may_need_input = era == Era::Inline
         && ["tools/call", "resources/read", "prompts/get"].contains(&method.as_str());
     let result = if may_need_input {
-        let work = |mut params: Object, context| {
-            // Input reaches a child only as the answer to what it asked.
-            params.take("inputResponses");
+        let work = |params, context| {
             let (session, method) = (Arc::clone(&session), method.clone());
             async move { dispatch(&session, &method, params, &context).await }
         };
         exchange::run(&session, &method, params, &cancelled, work).await
     } else {
-        params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
         let context = Context {
             cancelled,
             asker: Asker { client: Arc::clone(&session.client), inline: None },
@@ -62,7 +59,7 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
 async fn dispatch(
     session: &Arc<Session>,
     method: &str,
-    params: Object,
+    mut params: Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
     if let Some(list) =
@@ -70,20 +67,17 @@ async fn dispatch(
     {
         return Ok(passthrough::list(session, list).await);
     }
-    let text = |field: &str| {
-        params
-            .get::<String>(field)
-            .ok_or_else(|| rpc::Error::invalid_params(format!("`{field}` must be a string"), None))
-    };
+    // Input reaches a child only as the answer to what it asked.
+    params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
     match method {
         "tools/call" => pipeline::call(session, params, context).await,
         "tools/list" => Ok(toolbox::list(session, params.get("cursor")).await?),
         "resources/read" => passthrough::read_resource(session, params, context).await,
         "resources/subscribe" => {
-            passthrough::subscribe(session, &text("uri")?, true, context).await
+            passthrough::subscribe(session, &params.text("uri")?, true, context).await
         }
         "resources/unsubscribe" => {
-            passthrough::subscribe(session, &text("uri")?, false, context).await
+            passthrough::subscribe(session, &params.text("uri")?, false, context).await
         }
         "prompts/get" => passthrough::get_prompt(session, params, context).await,
         "completion/complete" => passthrough::complete(session, params, context).await,
@@ -91,7 +85,7 @@ async fn dispatch(
             passthrough::of_task(session, method, params, context).await
         }
         "logging/setLevel" => {
-            session.client.state.lock().log_level = Some(text("level")?);
+            session.client.state.lock().log_level = Some(params.text("level")?);
             session.setup().children.pass_log_level(&session.client).await;
             Ok(rpc::raw(&Object::default()))
         }

@@ -2,7 +2,7 @@
 //!
 //! Resources keep their URIs, so that links in results work. Prompts are named as tools are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -142,8 +142,7 @@ pub(super) async fn list(session: &Session, list: &List) -> Raw {
     let setup = session.setup();
     let slots = offering(session, &setup, list).await;
     let pages = join_all(slots.iter().map(|slot| slot.list(list.method, list.field))).await;
-    let (mut items, mut routes, mut seen) =
-        (overview::listed(list.method), HashMap::new(), HashSet::new());
+    let (mut items, mut routes) = (overview::listed(list.method), HashMap::new());
     for (slot, page) in slots.iter().zip(pages) {
         for mut item in page.into_iter().flatten().map(|item| Object::of(Some(&item))) {
             let Some(own_key) = item.get::<String>(list.key) else { continue };
@@ -154,7 +153,7 @@ pub(super) async fn list(session: &Session, list: &List) -> Raw {
             };
             // A shared child has other clients' tasks too.
             let is_ours = list.method != TASKS.method || session.routes.get(list, &key).is_some();
-            if is_ours && seen.insert(key.clone()) {
+            if is_ours && !routes.contains_key(&key) {
                 item.set(list.key, &key);
                 if list.method != TASKS.method {
                     proxy::make_item_valid(&mut item, &key);
@@ -222,12 +221,6 @@ async fn pass(
     reply.map_err(|error| forward::failure(slot, error))
 }
 
-fn text(params: &Object, field: &str) -> Result<String, rpc::Error> {
-    params
-        .get(field)
-        .ok_or_else(|| rpc::Error::invalid_params(format!("`{field}` must be a string"), None))
-}
-
 /// The children that may have this resource: its owner if that can be told, and otherwise all.
 async fn owners(session: &Session, setup: &Setup, uri: &str) -> Vec<Arc<Slot>> {
     let mut slots = offering(session, setup, &RESOURCES).await;
@@ -253,7 +246,7 @@ pub(super) async fn read_resource(
     params: Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
-    let (setup, uri) = (session.setup(), text(&params, "uri")?);
+    let (setup, uri) = (session.setup(), params.text("uri")?);
     if let Some(own) = overview::read(session, &uri).await {
         return Ok(own);
     }
@@ -330,7 +323,7 @@ pub(super) async fn get_prompt(
     params: Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
-    let (setup, name) = (session.setup(), text(&params, "name")?);
+    let (setup, name) = (session.setup(), params.text("name")?);
     if name == overview::PROMPT {
         return Ok(overview::prompt(session).await);
     }
@@ -352,7 +345,7 @@ pub(super) async fn complete(
             params.set("ref", &reference);
             Some(slot)
         }
-        None => owners(session, &setup, &text(&reference, "uri")?).await.into_iter().next(),
+        None => owners(session, &setup, &reference.text("uri")?).await.into_iter().next(),
     };
     match slot
         .filter(|slot| slot.catalogue().is_some_and(|catalogue| catalogue.offers("completions")))
@@ -369,6 +362,6 @@ pub(super) async fn of_task(
     context: &Context,
 ) -> Result<Raw, Failure> {
     let setup = session.setup();
-    let (slot, _) = route(session, &setup, &TASKS, &text(&params, "taskId")?).await?;
+    let (slot, _) = route(session, &setup, &TASKS, &params.text("taskId")?).await?;
     pass(session, &setup, &slot, method, &params, context).await
 }

@@ -23,7 +23,7 @@ use crate::platform::Process;
 use crate::policy::rate::Failures;
 use crate::proxy::{Client, Era};
 use crate::rpc::Outbox;
-use crate::store::{Actor, EventKind, HolderId, NewEvent, SessionId, TenantId};
+use crate::store::{Actor, EventKind, HolderId, NewEvent, SessionId, TenantId, generate_secret};
 
 /// Activity renews claims for 30 minutes, so it need not be stored more often than this.
 const ACTIVITY_INTERVAL: Duration = Duration::from_secs(1);
@@ -123,9 +123,7 @@ impl Session {
                 holders.iter().map(|secret| HolderId::of_secret(secret)).collect();
             let outlives_caller = *role == Role::Command;
             let holder = Holder {
-                id: ancestors
-                    .pop()
-                    .unwrap_or_else(|| HolderId::of_secret(&SessionId::generate().0)),
+                id: ancestors.pop().unwrap_or_else(|| HolderId::of_secret(&generate_secret())),
                 ancestors,
                 process: self.process.filter(|_| !outlives_caller),
                 handle: holders.last().filter(|_| outlives_caller && !inherited).cloned(),

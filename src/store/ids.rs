@@ -108,6 +108,11 @@ impl SessionId {
     }
 }
 
+/// 32 hex digits that cannot be guessed, for a holder, an approval or a handle.
+pub fn generate_secret() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}
+
 /// Whoever knows a secret. Only this hash of it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HolderId(pub(super) [u8; 16]);

@@ -33,7 +33,9 @@ pub use self::claims::{Claim, ClaimId, Footprint, Life};
 pub use self::error::StoreError;
 pub use self::event::{Actor, Body, Digest, Envelope, EventKind, NewEvent};
 use self::file::StoreFile;
-pub use self::ids::{HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time};
+pub use self::ids::{
+    HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time, generate_secret,
+};
 pub use self::log::{ChainFault, Cursor};
 pub use self::log_index::{Facet, Lookup};
 pub use self::notes::{Note, NoteKind, NoteName};
