@@ -13,7 +13,7 @@ use super::answer;
 use super::archive::Archive;
 use super::context::Context;
 use super::demo::Agent;
-use super::guard::Post;
+use super::guard;
 use crate::config::SettingsFile;
 use crate::hooks::settings::{CLIENTS, Client};
 use crate::hooks::{Host, install};
@@ -99,7 +99,7 @@ fn check_home(context: &Context, checks: &mut Checks) {
     if context.home.halt().exists() {
         checks.add("halt", Err(anyhow!("all work is halted")), "Run `evokore resume`.");
     }
-    let rules = Post::new(context, &context.base_dir(), None).rules;
+    let rules = guard::post(context, &context.base_dir(), None).rules;
     let found = rules
         .broken
         .map_or(Ok(format!("{} rules", rules.rules.len())), |fault| Err(anyhow!(fault)));

@@ -1,7 +1,7 @@
 //! `evokore guard`, and the guard as a command or a hook sets it up.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
@@ -10,11 +10,9 @@ use serde_json::json;
 use super::answer;
 use super::context::Context;
 use super::output::warn;
-use crate::config::Environment;
 use crate::hooks::settings::CLIENTS;
-use crate::managers::git;
-use crate::platform;
-use crate::policy::guard::{FILE_NAME, Finding, Guard, Level, Own, Rules, Verdict};
+use crate::managers::guarding::{Owner, Post};
+use crate::policy::guard::{FILE_NAME, Finding, Guard, Level, Rules, Verdict};
 use crate::policy::shell::{Access, Command};
 
 #[derive(clap::Args)]
@@ -30,61 +28,24 @@ pub(super) struct Args {
     check: bool,
 }
 
-/// All that a [`Guard`] borrows.
-pub(super) struct Post {
-    pub rules: Rules<'static>,
-    pub root: Option<PathBuf>,
-    pub is_in_git: bool,
-    own: Own,
-    halt: Option<String>,
-}
-
-impl Post {
-    /// `dir` is where the agent is, and `project` where its host says that the project is.
-    pub fn new(context: &Context, dir: &Path, project: Option<&Path>) -> Self {
-        let (user_home, config) = (context.user_home.as_deref(), context.config_path());
-        let worktree = git::worktree_of(dir, user_home);
-        let plain = project
-            .map(|project| git::worktree_of(project, user_home).unwrap_or(project))
-            .or(Some(dir));
-        let root =
-            worktree.or(plain.filter(|root| root.parent().is_some() && Some(*root) != user_home));
-        let moved = CLIENTS
-            .iter()
-            .filter(|client| client.is_moved(context.env()))
-            .filter_map(|client| client.hooks_file(&context.scope(false)));
-        Self {
-            rules: Rules::load(&config.with_file_name(FILE_NAME), root),
-            own: Own::new(&context.home, &config, moved.chain(platform::own_executable())),
-            halt: std::fs::read_to_string(context.home.halt()).ok(),
-            is_in_git: worktree.is_some(),
-            root: root.map(Path::to_owned),
-        }
-    }
-
-    pub fn guard<'a>(
-        &'a self,
-        context: &'a Context,
-        dir: &'a Path,
-        env: &'a Environment,
-    ) -> Guard<'a> {
-        let (root, user_home) = (self.root.as_deref(), context.user_home.as_deref());
-        Guard {
-            rules: &self.rules,
-            dir,
-            root,
-            user_home,
-            env,
-            own: &self.own,
-            halt: self.halt.as_deref(),
-        }
-    }
+pub(super) fn post(context: &Context, dir: &Path, project: Option<&Path>) -> Post {
+    let moved = CLIENTS
+        .iter()
+        .filter(|client| client.is_moved(context.env()))
+        .filter_map(|client| client.hooks_file(&context.scope(false)));
+    let owner = Owner {
+        home: &context.home,
+        config: &context.config_path(),
+        user_home: context.user_home.as_deref(),
+        policy_files: moved.collect(),
+    };
+    Post::new(owner, dir, project)
 }
 
 pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
     let dir = context.base_dir();
-    let post = Post::new(context, &dir, None);
-    let guard = post.guard(context, &dir, context.env());
+    let post = post(context, &dir, None);
+    let guard = post.guard(&dir, context.env());
     for ignored in &post.rules.ignored {
         warn(&format!(
             "a repository's rules can only tighten, so {ignored} in its {FILE_NAME} is ignored"

@@ -9,12 +9,13 @@ use anyhow::{Context as _, anyhow};
 
 use super::context::Context;
 use super::examine::{describe, examine};
-use super::guard::Post;
+use super::guard;
 use super::output::warn;
 use super::{degraded, link};
 use crate::config::{self, Environment, HookSettings};
 use crate::hooks::settings::Client;
 use crate::hooks::{Action, Answer, Event, Host, HostContext, install, memory_sync};
+use crate::managers::guarding::Post;
 use crate::managers::sessions::{Reply, Report, Step};
 use crate::platform;
 use crate::policy::guard::{Finding, Level};
@@ -102,7 +103,7 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
     let mut env = dotenv.map(|text| config::parse_dotenv(&text)).unwrap_or_default();
     env.extend(context.env().clone());
 
-    let post = Post::new(context, &dir, project.as_deref());
+    let post = guard::post(context, &dir, project.as_deref());
     let mut answer = Answer::default();
     let waits = judge(context, &post, &dir, &env, &mut event, &mut answer);
     let own = context.bystander(Role::Hook);
@@ -186,7 +187,7 @@ fn judge(
         }
         _ => dir.to_owned(),
     };
-    let guard = post.guard(context, &own_dir, env);
+    let guard = post.guard(&own_dir, env);
     match (&mut event.step, event.action.take()) {
         (Step::Before { tool, finding, can_ask }, Some(action)) => {
             *finding = examine(&guard, action, tool).into_iter().next();

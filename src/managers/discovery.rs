@@ -1,5 +1,6 @@
 //! Finding tools that are not in the list: `discover_tools`, `describe_tool`, `proxy_server_status`.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use super::skills;
 use super::tool::{Call, Effect, Tool, ToolError};
+use crate::config::{Environment, Settings};
 use crate::index::{Corpus, Listing};
 use crate::proxy::ChildStatus;
 use crate::rpc::{self, Object, Raw};
@@ -26,9 +28,19 @@ pub trait Toolbox: Send + Sync {
     fn activate(&self, names: Vec<String>);
     /// Says that the client does ask for schemas.
     fn note_described(&self);
+    fn surroundings(&self) -> Surroundings;
+
     fn skill_setting(&self) -> skills::Setting;
     /// Keeps the skills that it was last told of, and returns those before.
     fn swap_skills(&self, now: Arc<skills::Library>) -> Option<Arc<skills::Library>>;
+}
+
+/// The workspace and the environment that a caller has come with.
+pub struct Surroundings {
+    pub config: PathBuf,
+    /// The client's own, without the workspace's `.env`.
+    pub env: Environment,
+    pub settings: Settings,
 }
 
 /// Every tool that the caller may use: native ones first, then children's in the config's order.

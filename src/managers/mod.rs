@@ -7,6 +7,7 @@ pub mod claims;
 pub mod discovery;
 pub mod evidence;
 pub mod git;
+pub mod guarding;
 pub mod history;
 pub mod import;
 pub mod memory;

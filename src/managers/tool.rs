@@ -1,5 +1,6 @@
 //! What a native tool is. Its schema, dispatch, shell form and reference derive from this.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::discovery::Toolbox;
+use super::guarding::{Owner, Post};
 use super::projects::Place;
 use super::{Caller, Services};
 use crate::index::IndexError;
@@ -112,6 +114,22 @@ impl Call {
     pub fn event(&self, kind: EventKind, body: &Value) -> NewEvent {
         let event = NewEvent::new(kind, self.caller.actor(&self.place), body);
         NewEvent { tool: Some(self.tool.into()), ..event }
+    }
+
+    /// The guard's rules for `dir`. It reads files.
+    pub fn post(&self, dir: &Path) -> Post {
+        let (config, user_home) =
+            (self.toolbox.surroundings().config, self.caller.user_home.as_deref());
+        Post::new(
+            Owner {
+                home: &self.services.home,
+                config: &config,
+                user_home,
+                policy_files: Vec::new(),
+            },
+            dir,
+            None,
+        )
     }
 
     /// Says that the tool has logged an event of its own, which stands for the call.

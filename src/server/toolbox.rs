@@ -15,7 +15,9 @@ use super::session::Session;
 use super::setup::Setup;
 use crate::config::{Group, Visible};
 use crate::managers::approvals::TOKEN_ARGUMENT;
-use crate::managers::discovery::{DescribeTool, DiscoverTools, Inventory, Offered, Toolbox};
+use crate::managers::discovery::{
+    DescribeTool, DiscoverTools, Inventory, Offered, Surroundings, Toolbox,
+};
 use crate::managers::operations::{Prescribe, Report};
 use crate::managers::skills;
 use crate::managers::tool::Tool;
@@ -258,6 +260,14 @@ impl Toolbox for Session {
             if activated.len() > before {
                 self.client.notify_changed(TOOLS_CHANGED);
             }
+        }
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        Surroundings {
+            config: self.config_path.clone(),
+            env: self.greeting.env.clone(),
+            settings: self.setup().settings.clone(),
         }
     }
 

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Import, entries, time_of};
 use crate::cli::examine::describe;
-use crate::cli::guard::Post;
+use crate::cli::guard;
 use crate::hooks::Host;
+use crate::managers::guarding::Post;
 use crate::managers::import::Row;
 use crate::managers::sessions::{Recorder, Step, ToolUse, own_words};
 use crate::rpc::{self, Object};
@@ -128,11 +129,7 @@ impl Transcript {
                     .map(Path::new)
                     .or(self.dir.as_deref())
                     .unwrap_or(Path::new("/"));
-                describe(
-                    &self.post.guard(import.context, dir, import.context.env()),
-                    action,
-                    &mut tool,
-                );
+                describe(&self.post.guard(dir, import.context.env()), action, &mut tool);
                 let id = block["id"].as_str().unwrap_or(name);
                 let row = self.row(id, time, self.recorder.call(EventKind::Call, &tool, json!({})));
                 self.last_message = None;
@@ -195,7 +192,7 @@ impl Import<'_> {
             name.starts_with("agent-"),
         );
         recorder.actor.agent += &if is_subagents { format!("/{name}") } else { String::new() };
-        let post = Post::new(self.context, dir.as_deref().unwrap_or(Path::new("/")), None);
+        let post = guard::post(self.context, dir.as_deref().unwrap_or(Path::new("/")), None);
         let transcript = Transcript {
             recorder,
             dir,
