@@ -111,11 +111,12 @@ rules:
     reason: That evokore command is for a person.
     instead: Ask the user to run it.
     match:
-      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy !memory|claim|tasks|log|guard|call|skills
+      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker !fleet|memory|claim|tasks|log|guard|call|skills
       - evokore servers add|remove|enable|disable|import|confirm
       - evokore claim release --force
       - evokore skills install|update|remove|accept
       - evokore model use
+      - evokore fleet run
       - evokore --config
       - pkill|killall ... *evokore*
       - claude|codex|gemini mcp remove|rm|disable ... *evokore*
@@ -130,6 +131,7 @@ rules:
       - evokore restore /tmp/copy
       - evokore erase --session a
       - evokore compact
+      - evokore fleet run -- make; evokore keeper 1; evokore worker
       - evokore proxy -- server
       - evokore setup --remove
       - evokore hook --client codex
@@ -143,6 +145,8 @@ rules:
     passes:
       - evokore memory add "approve of this"
       - evokore claim list
+      - evokore fleet stop FA-001
+      - evokore repo audit; evokore check tests
       - evokore skills search deny
       - evokore model pull
       - evokore tasks add stop

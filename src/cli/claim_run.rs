@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::context::{AGENT_VARIABLE, Context, HOLDER_VARIABLE, SESSION_VARIABLE};
+use super::context::Context;
 use super::link::{self, Link};
 use super::output::warn;
+use crate::config::{AGENT_VARIABLE, HOLDER_VARIABLE, SESSION_VARIABLE};
 use crate::managers::claims::{AcquireArgs, ClaimAcquire};
 use crate::managers::when;
 use crate::platform::{self, EndSignals, Group, Signal};

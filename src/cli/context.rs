@@ -8,18 +8,13 @@ use anyhow::{Context as _, bail};
 use super::link::{self, Link};
 use super::output::Output;
 use super::{Misuse, Options};
-use crate::config::{Environment, Home};
+use crate::config::{AGENT_VARIABLE, Environment, HOLDER_VARIABLE, Home, SESSION_VARIABLE};
 use crate::hooks::{HostContext, settings};
 use crate::managers::projects::{self, Site};
 use crate::server::greeting::{Greeting, Role};
 use crate::store::{
     ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View, generate_secret,
 };
-
-/// Holder secrets, outermost first, that `claim run` passes to its command.
-pub(super) const HOLDER_VARIABLE: &str = "EVOKORE_HOLDER";
-pub(super) const AGENT_VARIABLE: &str = "EVOKORE_AGENT_ID";
-pub(super) const SESSION_VARIABLE: &str = "EVOKORE_SESSION_ID";
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -184,6 +179,7 @@ impl Context {
             agent: self.variable(AGENT_VARIABLE),
             holders,
             inherited,
+            is_person: false,
             dir: self.dir.clone(),
             project_dir: None,
             // A command means the directory that it is run in.

@@ -34,11 +34,11 @@ fn copy_keys(from: &Home, to: &Home) -> io::Result<()> {
 }
 
 /// Copies one snapshot of the store, and checks the copy. Returns how many events it has.
-fn copy_store(from: &Path, to: &Home, with_approvals: bool) -> anyhow::Result<u64> {
+fn copy_store(from: &Path, to: &Home, is_whole: bool) -> anyhow::Result<u64> {
     ensure!(from.exists(), "{} does not exist", from.display());
     let _ = fs::remove_file(to.store());
     Reader::open_checked(from)
-        .and_then(|mut reader| reader.read(|view| view.copy_to(&to.store(), with_approvals)))
+        .and_then(|mut reader| reader.read(|view| view.copy_to(&to.store(), is_whole)))
         .map_err(|error| match error {
             StoreError::Damaged(cause) => anyhow::anyhow!("{} is damaged: {cause}", from.display()),
             error => error.into(),

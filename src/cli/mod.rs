@@ -12,9 +12,11 @@ mod demo;
 mod doctor;
 mod drift;
 mod examine;
+mod fleet;
 mod guard;
 mod hook;
 mod import;
+mod keeper;
 mod keeping;
 pub mod link;
 mod log;
@@ -92,6 +94,13 @@ enum Command {
     /// Take, release and list claims on files
     #[command(subcommand)]
     Claim(claim::Command),
+    /// Start, follow and stop background jobs and plans
+    #[command(subcommand)]
+    Fleet(fleet::Command),
+    #[command(hide = true)]
+    Keeper { group: u32 },
+    #[command(hide = true)]
+    Worker,
     /// Find and install skills, and check them for drift
     #[command(subcommand)]
     Skills(skills::Command),
@@ -231,6 +240,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         None => relay::run(&context),
         Some(Command::Memory(command)) => memory::run(&context, command),
         Some(Command::Claim(command)) => claim::run(&context, command),
+        Some(Command::Fleet(command)) => fleet::run(&context, command),
+        Some(Command::Keeper { group }) => keeper::run(group),
+        Some(Command::Worker) => fleet::work(&context),
         Some(Command::Model(command)) => model::run(&context, command),
         Some(Command::Skills(command)) => skills::run(&context, command),
         Some(Command::Log(args)) => log::run(&context, args),

@@ -198,6 +198,29 @@ fn told(event: &Event) -> Option<(&'static str, String)> {
             format!("a result of {} matched {}", event.tool.as_deref()?, body["rules"]),
         ),
         Kind::Gap => ("GAP", format!("events were not recorded: {}", texts(&["cause"]))),
+        Kind::JobQueue => ("queued", texts(&["id", "label", "command"])),
+        Kind::JobStart => ("started", texts(&["id", "label", "branch"])),
+        Kind::JobRetry | Kind::JobEnd | Kind::RunEnd => {
+            let label = match body["status"].as_str() {
+                Some("succeeded") => "succeeded",
+                Some("stopped") => "stopped",
+                Some("lost") => "LOST",
+                Some(_) => "FAILED",
+                None => "retried",
+            };
+            (label, format!("{} {}{}", texts(&["id", "label", "name"]), failure(), texts(&["why"])))
+        }
+        Kind::RunStart => {
+            (if body["resumed"] == true { "resumed" } else { "plan" }, texts(&["id", "name"]))
+        }
+        Kind::ClaimAcquire | Kind::ClaimRelease
+            if event.tool.is_none() && event.agent.starts_with("FA-") =>
+        {
+            (
+                "claim",
+                format!("{} {paths} for {}", &event.kind.name()["claim.".len()..], event.agent),
+            )
+        }
         Kind::CallResult | Kind::Git => return None,
         Kind::ClaimAcquire | Kind::ClaimRelease if is_by_edit => return None,
         kind => {

@@ -53,7 +53,7 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
             };
             let (own, others): (Vec<_>, Vec<_>) = claims::standing_in(view, &place)?
                 .into_iter()
-                .partition(|claim| claim.actor.session == session);
+                .partition(|claim| claim.is_of(&session));
             anyhow::Ok(Standing {
                 purpose: purpose(view, scope, &session)?,
                 open_tasks: view.tasks(scope, true)?.len(),

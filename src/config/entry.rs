@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, REDACTED, is_base_variable};
+use super::{Environment, REDACTED, base_environment};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object with a `command` or a `url`")]
@@ -196,8 +196,7 @@ impl ServerEntry {
             only: self.include_tools.clone(),
             without: [&self.exclude_tools[..], &self.disabled_tools].concat(),
         };
-        let mut env = client.clone();
-        env.retain(|name, _| name == "PATH" || is_base_variable(name));
+        let mut env = base_environment(client);
         env.extend(own);
         Ok(Launch { transport, target, args, cwd, env, headers, own_values, filled_in, tools })
     }
@@ -226,7 +225,7 @@ impl ServerEntry {
 }
 
 /// Fills in `${VAR}`, `${env:VAR}` and `${VAR:-default}`, noting each variable in `used`.
-fn expand(text: &str, values: &Environment, used: &mut Environment) -> Result<String, String> {
+pub fn expand(text: &str, values: &Environment, used: &mut Environment) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${")
         && let Some((variable, after)) = after.split_once('}')
@@ -235,8 +234,7 @@ fn expand(text: &str, values: &Environment, used: &mut Environment) -> Result<St
         let name = name.unwrap_or(variable).trim_start_matches("env:");
         let set = values.get(name).filter(|value| !value.is_empty() || default.is_none());
         let value = set.map(String::as_str).or(default);
-        let value =
-            value.ok_or_else(|| format!("its entry names ${{{name}}}, which is not set"))?;
+        let value = value.ok_or_else(|| format!("it names ${{{name}}}, which is not set"))?;
         used.insert(name.into(), value.into());
         expanded.extend([before, value]);
         rest = after;

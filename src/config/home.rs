@@ -55,6 +55,16 @@ impl Home {
         self.0.join("digest.key")
     }
 
+    /// Seals what jobs keep until they end.
+    pub fn sealing_key(&self) -> PathBuf {
+        self.0.join("sealing.key")
+    }
+
+    /// Locked for as long as a process of a server's jobs could be alive.
+    pub fn jobs_lock(&self) -> PathBuf {
+        self.0.join("jobs.lock")
+    }
+
     /// There while work is halted, so that a hook knows it with no server. It holds what to say.
     pub fn halt(&self) -> PathBuf {
         self.0.join("halt")

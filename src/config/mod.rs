@@ -15,13 +15,18 @@ use std::path::Path;
 
 pub use self::dotenv::parse_dotenv;
 pub use self::edit::{SettingsFile, back_up};
-pub use self::entry::{Launch, Rate, ServerEntry, Transport};
+pub use self::entry::{Launch, Rate, ServerEntry, Transport, expand};
 pub use self::file::{ConfigFile, Group, Registry, Retention, SCHEMA, Visible};
 pub use self::front_matter::{Page, field_of, items};
 pub use self::home::Home;
 pub use self::settings::{HookSettings, SandboxMode, SandboxSettings, Settings, TaskMode};
 
 pub type Environment = BTreeMap<String, String>;
+
+/// Holder secrets, outermost first, that `claim run` and jobs pass to their programs.
+pub const HOLDER_VARIABLE: &str = "EVOKORE_HOLDER";
+pub const AGENT_VARIABLE: &str = "EVOKORE_AGENT_ID";
+pub const SESSION_VARIABLE: &str = "EVOKORE_SESSION_ID";
 
 /// Stands in for a secret, in the log and wherever settings are shown.
 pub const REDACTED: &str = "[REDACTED]";
@@ -47,6 +52,15 @@ pub fn is_base_variable(name: &str) -> bool {
         || PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
         || name.starts_with("XDG_")
         || name.starts_with("LC_")
+}
+
+/// What a child or a job gets of a client's environment without naming it.
+pub fn base_environment(client: &Environment) -> Environment {
+    client
+        .iter()
+        .filter(|(name, _)| *name == "PATH" || is_base_variable(name))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
 }
 
 /// Text as an editor saved it, without the byte order mark that some put first.

@@ -23,6 +23,12 @@ pub struct Settings {
     /// Whether skills may be fetched from private addresses.
     pub allows_private: bool,
     pub sandbox: SandboxSettings,
+    /// How many jobs may run at once.
+    pub slots: usize,
+    /// A job that is silent for longer is flagged.
+    pub silence: Duration,
+    /// Whether the launches of an `Untrusted` agent need approval.
+    pub untrusted_asks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +113,9 @@ impl Settings {
                     })
                     .collect(),
             },
+            slots: vars.number("PANEL_MAX_CONCURRENCY").unwrap_or(5).clamp(1, 50),
+            silence: vars.ms("FLEET_SILENCE_MS").unwrap_or(Duration::from_secs(600)),
+            untrusted_asks: vars.is_on("UNTRUSTED_ASKS"),
             role: vars.text("ROLE"),
             default_deny: vars.is_on("SECURITY_DEFAULT_DENY"),
             steering_mode: vars.word("STEERING_MODE"),

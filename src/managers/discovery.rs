@@ -30,6 +30,8 @@ pub trait Toolbox: Send + Sync {
     fn note_described(&self);
     fn surroundings(&self) -> Surroundings;
 
+    fn settings(&self) -> Settings;
+
     fn skill_setting(&self) -> skills::Setting;
     /// Keeps the skills that it was last told of, and returns those before.
     fn swap_skills(&self, now: Arc<skills::Library>) -> Option<Arc<skills::Library>>;
@@ -40,7 +42,6 @@ pub struct Surroundings {
     pub config: PathBuf,
     /// The client's own, without the workspace's `.env`.
     pub env: Environment,
-    pub settings: Settings,
 }
 
 /// Every tool that the caller may use: native ones first, then children's in the config's order.

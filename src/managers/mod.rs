@@ -6,6 +6,7 @@ mod caller;
 pub mod claims;
 pub mod discovery;
 pub mod evidence;
+pub mod fleet;
 pub mod git;
 pub mod guarding;
 pub mod history;
@@ -13,6 +14,7 @@ pub mod import;
 pub mod memory;
 pub mod operations;
 pub mod projects;
+mod sealing;
 pub mod sessions;
 pub mod skills;
 pub mod tasks;
@@ -35,6 +37,8 @@ pub struct Services {
     pub projects: projects::Projects,
     pub skills: skills::Shelves,
     pub waiters: claims::Queue,
+    pub fleet: fleet::Fleet,
+    pub sealer: sealing::Sealer,
     pub open_calls: sessions::OpenCalls,
     pub habits: sessions::Habits,
     /// Signalled when a note that will expire has been stored.
@@ -45,6 +49,8 @@ impl Services {
     pub fn new(home: Home, store: Store, index: Arc<Index>, meaning: Arc<Meaning>) -> Self {
         Self {
             projects: projects::Projects::new(store.clone()),
+            sealer: sealing::Sealer::new(home.sealing_key()),
+            fleet: fleet::Fleet::default(),
             home,
             store,
             index,

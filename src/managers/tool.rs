@@ -15,6 +15,8 @@ use super::guarding::{Owner, Post};
 use super::projects::Place;
 use super::{Caller, Services};
 use crate::index::IndexError;
+use crate::policy::guard::Finding;
+use crate::rpc::Raw;
 use crate::store::{EventKind, NewEvent, StoreError};
 
 pub trait Tool: 'static {
@@ -38,6 +40,14 @@ pub trait Tool: 'static {
     type Args: DeserializeOwned + JsonSchema + Send;
     type Output: Serialize + JsonSchema + 'static;
 
+    /// For a tool that may ask: settles what the call would do, before policy judges it.
+    fn prepare(
+        _: &Call,
+        _: Self::Args,
+    ) -> impl Future<Output = Result<Option<Prepared>, ToolError>> + Send {
+        async { Ok(None) }
+    }
+
     fn run(
         call: &Call,
         args: Self::Args,
@@ -58,6 +68,13 @@ pub enum Asks {
     Always,
     /// When it has this argument.
     With(&'static str),
+}
+
+pub struct Prepared {
+    /// What a person sees and approves, and the tool then gets.
+    pub arguments: Raw,
+    /// It refuses the call, or makes it ask whatever the rules say.
+    pub finding: Option<Finding>,
 }
 
 /// A result that is text alone, as a whole MCP result.
@@ -93,6 +110,10 @@ pub enum ToolError {
 }
 
 impl ToolError {
+    pub fn refusal(message: impl Into<String>) -> Self {
+        Self::Refused { message: message.into(), details: serde_json::json!({}) }
+    }
+
     pub fn argument(field: &str, problem: impl Into<String>) -> Self {
         Self::Argument { field: field.into(), problem: problem.into() }
     }
@@ -114,6 +135,19 @@ impl Call {
     pub fn event(&self, kind: EventKind, body: &Value) -> NewEvent {
         let event = NewEvent::new(kind, self.caller.actor(&self.place), body);
         NewEvent { tool: Some(self.tool.into()), ..event }
+    }
+
+    /// The same call, made in another real directory.
+    pub async fn at(&self, dir: &Path) -> Result<Self, StoreError> {
+        Ok(Self {
+            place: self.services.projects.place(&self.caller, dir, true).await?,
+            services: Arc::clone(&self.services),
+            caller: Arc::clone(&self.caller),
+            toolbox: Arc::clone(&self.toolbox),
+            tool: self.tool,
+            cancelled: self.cancelled.clone(),
+            recorded: false.into(),
+        })
     }
 
     /// The guard's rules for `dir`. It reads files.

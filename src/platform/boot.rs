@@ -20,6 +20,14 @@ impl Process {
         Some(Self { boot: *BOOT, pid, started: os::start_and_parent(pid)?.0 })
     }
 
+    /// Every process, with its parent's number.
+    pub(super) fn all() -> impl Iterator<Item = (Self, u32)> {
+        os::pids().into_iter().filter_map(|pid| {
+            os::start_and_parent(pid)
+                .map(|(started, parent)| (Self { boot: *BOOT, pid, started }, parent))
+        })
+    }
+
     pub fn parent(self) -> Option<Self> {
         Self::find(os::start_and_parent(self.pid)?.1).filter(|parent| parent.pid > 1)
     }
@@ -88,6 +96,11 @@ mod os {
         std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
     }
 
+    pub fn pids() -> Vec<u32> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
     /// Fields 3, 4 and 22 of proc_pid_stat(5). The name before them may hold any byte.
     pub fn start_and_parent(pid: u32) -> Option<(u64, u32)> {
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
@@ -126,6 +139,17 @@ mod os {
         };
         let running = written == size && info.pbi_status != libc::SZOMB;
         running.then(|| (info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec, info.pbi_ppid))
+    }
+
+    pub fn pids() -> Vec<u32> {
+        // The system has no more process numbers than this.
+        let mut pids = vec![0_u32; 100_000];
+        // SAFETY: the call writes at most that many bytes.
+        let count = unsafe {
+            libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32)
+        };
+        pids.truncate(count.max(0) as usize);
+        pids
     }
 
     pub fn awake_time() -> libc::timespec {

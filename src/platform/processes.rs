@@ -69,16 +69,30 @@ pub struct Group(tokio::process::Child);
 
 impl Group {
     pub fn start() -> io::Result<Self> {
+        Self::holding(Stdio::null())
+    }
+
+    /// Its leader keeps `file` open to the end.
+    pub fn holding(file: Stdio) -> io::Result<Self> {
         let mut leader = tokio::process::Command::new("/bin/sh");
         leader
             .args(["-c", "trap '' TERM; read -r _; kill -TERM 0; /bin/sleep 1; kill -KILL 0"])
             .env_clear();
-        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        leader.stdin(Stdio::piped()).stdout(file).stderr(Stdio::null());
         leader.process_group(0).spawn().map(Self)
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id().unwrap_or_default()
+    }
+
+    /// A member can kill the leader.
+    pub fn is_led(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
+    }
+
     pub fn admit(&self, command: &mut Command) {
-        command.process_group(self.0.id().unwrap_or_default().cast_signed());
+        command.process_group(self.id().cast_signed());
     }
 
     pub fn signal(&self, signal: Signal) {

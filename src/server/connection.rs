@@ -102,7 +102,10 @@ async fn greet(
         outbox.send_now(rpc::error(id, &rpc::Error::invalid_request(rule, None)));
         return None;
     }
-    if frame.params::<Versioned>().is_ok_and(|client| client.is_newer()) {
+    // Jobs end with their server, so an upgrade waits for them.
+    if frame.params::<Versioned>().is_ok_and(|client| client.is_newer())
+        && !server.services.fleet.is_busy()
+    {
         server.stopping.cancel();
     }
     let handing_over = server.stopping.is_cancelled();

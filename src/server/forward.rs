@@ -40,6 +40,7 @@ pub(super) async fn call(
         place: &place,
         tool: tool.subject(call.indirect),
         origin,
+        finding: None,
         redactor: Some(&slot.redactor),
     };
     let operation = operations::open(&session.server.services, &caller).unwrap_or_default();

@@ -15,7 +15,7 @@ use crate::index::json::fingerprint;
 use crate::managers::Caller;
 use crate::managers::approvals::{self, TOKEN_ARGUMENT};
 use crate::managers::projects::Place;
-use crate::policy::guard::Own;
+use crate::policy::guard::{self, Finding, Own};
 use crate::policy::paths;
 use crate::policy::permissions::{Decision, Level, Subject};
 use crate::policy::redact::{Redactor, printable};
@@ -31,11 +31,13 @@ pub(super) struct Refusal {
     pub message: String,
     /// Whether the log has it already, as a request for approval.
     is_logged: bool,
+    /// Whether the call only waits for a person.
+    waits: bool,
 }
 
 impl Refusal {
     pub fn new(rule: &str, message: String) -> Self {
-        Self { rule: rule.into(), message, is_logged: false }
+        Self { rule: rule.into(), message, is_logged: false, waits: false }
     }
 }
 
@@ -53,11 +55,7 @@ fn denied<T>(denial: &Approval) -> Result<T, Refusal> {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self {
-            rule: "store".into(),
-            message: format!("The call was not made: {error}"),
-            is_logged: false,
-        }
+        Self::new("store", format!("The call was not made: {error}"))
     }
 }
 
@@ -70,6 +68,8 @@ pub(super) struct Gate<'a> {
     pub tool: Subject<'a>,
     /// For a child's tool: its server, and its own name there.
     pub origin: Option<(&'a str, &'a str)>,
+    /// What the guard says of a launch.
+    pub finding: Option<Finding>,
     /// For the log; `None` keeps the arguments out of it.
     pub redactor: Option<&'a Redactor>,
 }
@@ -88,7 +88,7 @@ impl Gate<'_> {
         context: &Context,
     ) -> Result<String, Refusal> {
         let admitted = async {
-            let Decision { level, rule } = self.permit()?;
+            let Decision { level, rule } = self.with_finding(self.permit()?)?;
             self.check_own_files(arguments.as_deref())?;
             self.hold_back_repeats(arguments.as_deref())?;
             if level == Level::Allow || self.tool.name == CALL_TOOL {
@@ -145,6 +145,22 @@ impl Gate<'_> {
             );
         }
         Ok(decision)
+    }
+
+    fn with_finding(&self, decision: Decision) -> Result<Decision, Refusal> {
+        Ok(match &self.finding {
+            Some(finding) if finding.verdict == guard::Level::Deny => {
+                return refuse(&finding.rule, finding.message());
+            }
+            Some(finding) => Decision { level: Level::Ask, rule: finding.message() },
+            None if decision.level == Level::Ask
+                && self.tool.asks
+                && self.session.greeting.speaks_for_person() =>
+            {
+                Decision { level: Level::Allow, rule: "a person's command".into() }
+            }
+            None => decision,
+        })
     }
 
     fn check_halt(&self) -> Result<(), Refusal> {
@@ -275,7 +291,8 @@ impl Gate<'_> {
         }
         let (name, id) = (self.tool.name, approvals::id_of(&approval));
         // Only a tool has arguments that can carry the token.
-        let takes_token = self.tool.native || self.origin.is_some();
+        let takes_token =
+            (self.tool.native || self.origin.is_some()) && !self.session.greeting.is_person;
         let repeat = match takes_token {
             true => format!(
                 "repeat the call with the same arguments and {TOKEN_ARGUMENT} set to '{}'",
@@ -300,6 +317,7 @@ impl Gate<'_> {
             rule,
             message: format!("[EVOKORE-MCP SECURITY INTERCEPTOR] {message}"),
             is_logged: approval.token == own_token,
+            waits: true,
         })
     }
 
@@ -378,6 +396,9 @@ impl Gate<'_> {
                     )
                 });
             let mut body = json!({"rule": refusal.rule, "arguments": self.shown(arguments)});
+            if refusal.waits {
+                body["waits"] = true.into();
+            }
             if let Some(changes) = files.iter().rposition(|(_, access)| *access != Access::Read) {
                 body["changes"] = (changes + 1).into();
             }

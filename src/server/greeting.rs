@@ -39,6 +39,8 @@ pub struct Greeting {
     pub holders: Vec<String>,
     /// Whether the last secret came from a parent process.
     pub inherited: bool,
+    /// Whether it is a command that the guard refuses to agents.
+    pub is_person: bool,
     pub dir: PathBuf,
     /// From `--project`.
     pub project_dir: Option<PathBuf>,
@@ -48,6 +50,13 @@ pub struct Greeting {
     pub config: Option<PathBuf>,
     /// For its children's `PATH` and `${VAR}`. It is never stored.
     pub env: Environment,
+}
+
+impl Greeting {
+    /// No program inside a job or a `claim run` does.
+    pub fn speaks_for_person(&self) -> bool {
+        self.is_person && !self.inherited
+    }
 }
 
 /// The part of a greeting that every version will understand.

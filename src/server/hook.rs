@@ -184,7 +184,7 @@ pub(super) async fn check_commit(
     let edits: Vec<_> =
         files.iter().map(|path| Edit { path, is_glob: false, claims: false }).collect();
     claims::before_commit(&call, &edits, |claim: &Claim| {
-        sessions.contains(&claim.actor.session) || holders.contains(&claim.id.holder)
+        sessions.iter().any(|session| claim.is_of(session)) || holders.contains(&claim.id.holder)
     })
     .await
 }

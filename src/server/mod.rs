@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use self::workspace::Workspaces;
 use crate::config::{Home, Retention};
 use crate::index::{Index, Meaning};
-use crate::managers::{Services, approvals, claims, evidence, memory};
+use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
 use crate::platform::{self, EndSignals, Listener};
 use crate::policy::paths;
 use crate::policy::rate::Buckets;
@@ -145,6 +145,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         _ = signals.next() => {}
         () = memory::purge_expired(&server.services) => {}
         () = server.services.meaning.follow() => {}
+        () = fleet::supervise(&server.services) => {}
         () = claims::sweep_regularly(&server.services) => {}
         () = evidence::sign_regularly(&server.services, retain) => {}
     }
@@ -152,6 +153,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         let _ = fs::remove_file(server.home.socket());
     }
     server.stopping.cancel();
+    fleet::close(&server.services).await;
     let _ = server.clients.subscribe().wait_for(|&clients| clients == 0).await;
     if server.still_has_home(&lock)
         && let Err(error) = evidence::sign(&server.services).await
@@ -240,10 +242,12 @@ impl Server {
         stamp(lock.metadata()) == stamp(fs::metadata(self.home.server_lock()))
     }
 
-    /// Returns once there has been no client for the idle time.
+    /// Returns once there has been no client and no job for the idle time.
     async fn idle(&self) {
         let mut clients = self.clients.subscribe();
         loop {
+            let fleet = &self.services.fleet;
+            fleet.until(|| !fleet.is_busy()).await;
             let _ = clients.wait_for(|&clients| clients == 0).await;
             if tokio::time::timeout(
                 self.options.idle_exit.unwrap_or(Duration::MAX),
@@ -251,6 +255,7 @@ impl Server {
             )
             .await
             .is_err()
+                && !fleet.is_busy()
             {
                 return;
             }

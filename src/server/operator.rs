@@ -20,7 +20,7 @@ use crate::managers::claims::{self, ClaimRelease};
 use crate::managers::memory::{MemoryStore, transfer};
 use crate::managers::operations::proxied;
 use crate::managers::tool::{Effect, Tool, ToolError};
-use crate::managers::{evidence, import, skills};
+use crate::managers::{evidence, fleet, import, skills};
 use crate::policy::{guard, permissions};
 use crate::proxy::{self, ChildStatus};
 use crate::rpc::{self, Raw};
@@ -174,6 +174,7 @@ pub(super) async fn answer(
                     store.read(|view| view.halt(tenant))?.as_ref(),
                 )
                 .map_err(StoreError::from)?;
+                fleet::follow_halt(&server.services).await?;
                 rpc::raw(&changed)
             }
             CONFIRM => {

@@ -196,6 +196,7 @@ async fn admit(
         place: &place,
         tool: subject(&name),
         origin: None,
+        finding: None,
         redactor: Some(&slot.redactor),
     };
     // The others bring no content of their own, and come too often to be approved one by one.

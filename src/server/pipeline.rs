@@ -19,8 +19,7 @@ use crate::config::nearest;
 use crate::managers::Caller;
 use crate::managers::approvals::TOKEN_ARGUMENT;
 use crate::managers::projects::{PERSONAL, Place};
-use crate::managers::skills::ExecuteSkill;
-use crate::managers::tool::{Asks, Call, Effect, Tool, ToolError};
+use crate::managers::tool::{Asks, Call, Effect, Prepared, ToolError};
 use crate::policy::permissions::DEFAULT_RULE;
 use crate::policy::redact::Redactor;
 use crate::proxy::Asker;
@@ -182,12 +181,15 @@ async fn native(
             },
             false => arguments::check(&tool.input_schema, request.arguments.as_deref())?,
         };
-        Ok((
-            begin(session, Arc::clone(caller), tool.name, cwd.as_deref(), tool.effect).await?,
-            arguments,
-        ))
+        let call =
+            begin(session, Arc::clone(caller), tool.name, cwd.as_deref(), tool.effect).await?;
+        let prepared = match tool.prepare {
+            Some(prepare) => prepare(&call, &arguments).await?,
+            None => None,
+        };
+        Ok((call, arguments, prepared))
     };
-    let (call, mut checked) = match prepared.await {
+    let (call, mut checked, prepared) = match prepared.await {
         Ok(prepared) => prepared,
         Err(error) => {
             record(
@@ -201,12 +203,12 @@ async fn native(
         }
     };
     let (redactor, mut subject) = (Redactor::default(), tool.subject());
+    let finding = prepared.and_then(|Prepared { arguments, finding }| {
+        (request.arguments, checked) = (Some(arguments.clone()), arguments);
+        finding
+    });
     if let Asks::With(argument) = tool.asks {
         subject.asks = Object::of(Some(&checked)).raw(argument).is_some();
-    }
-    if subject.asks && tool.name == ExecuteSkill::NAME {
-        checked = ExecuteSkill::pin(&call, &checked).await?;
-        request.arguments = Some(checked.clone());
     }
     let gate = Gate {
         session,
@@ -215,6 +217,7 @@ async fn native(
         place: &call.place,
         tool: subject,
         origin: None,
+        finding,
         redactor: (!tool.private).then_some(&redactor),
     };
     let rule = match gate.admit(&mut request.arguments, request.token.clone(), context).await {

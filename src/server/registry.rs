@@ -10,6 +10,7 @@ use super::schema;
 use crate::managers::analytics::{AnalyzeReplay, ContextHealth, WorkRatio};
 use crate::managers::claims::{ClaimAcquire, ClaimList, ClaimRelease, ClaimSweep};
 use crate::managers::discovery::{DescribeTool, DiscoverTools, ProxyServerStatus};
+use crate::managers::fleet;
 use crate::managers::history::HistorySearch;
 use crate::managers::memory::{MemoryForget, MemoryList, MemorySearch, MemoryStore};
 use crate::managers::operations::{Prescribe, Report};
@@ -18,7 +19,7 @@ use crate::managers::skills::{
     ResolveWorkflow, SearchSkills, SkillCreator, SkillDrift,
 };
 use crate::managers::tasks::Tasks;
-use crate::managers::tool::{Asks, Call, Effect, Prose, Tool, ToolError};
+use crate::managers::tool::{Asks, Call, Effect, Prepared, Prose, Tool, ToolError};
 use crate::policy::permissions::Subject;
 use crate::rpc::{self, Object, Raw};
 
@@ -55,6 +56,16 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<SkillCreator>(),
         Native::of::<SkillDrift>(),
         Native::of::<DocsArchitect>(),
+        Native::of::<fleet::FleetSpawn>(),
+        Native::of::<fleet::FleetClaim>(),
+        Native::of::<fleet::FleetRelease>(),
+        Native::of::<fleet::FleetStatus>(),
+        Native::of::<fleet::OrchestrationStart>(),
+        Native::of::<fleet::OrchestrationStop>(),
+        Native::of::<fleet::OrchestrationStatus>(),
+        Native::of::<fleet::WorkerDispatch>(),
+        Native::of::<fleet::WorkerContext>(),
+        Native::of::<fleet::TrustReport>(),
     ]
 });
 
@@ -78,12 +89,28 @@ pub(super) struct Native {
     pub is_prose: bool,
     pub input_schema: Value,
     pub result_schema: fn() -> Value,
+    pub prepare: Option<Step<Option<Prepared>>>,
     /// `None` for `call_tool`, which the pipeline unwraps.
     pub run: Option<Run>,
 }
 
 /// Takes checked arguments, and gives a JSON object.
-pub(super) type Run = for<'a> fn(&'a Call, &'a Raw) -> BoxFuture<'a, Result<Raw, ToolError>>;
+pub(super) type Run = Step<Raw>;
+type Step<T> = for<'a> fn(&'a Call, &'a Raw) -> BoxFuture<'a, Result<T, ToolError>>;
+
+/// Top-level fields have been checked, so an error here is about what they hold.
+fn parse<T: Tool>(arguments: &Raw) -> Result<T::Args, ToolError> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(arguments.get()))
+        .map_err(|error| {
+            let (path, problem) = (error.path().to_string(), error.inner().to_string());
+            let problem =
+                problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
+            ToolError::argument(
+                if path == "." { "arguments" } else { &path },
+                format!("is not valid: {problem}"),
+            )
+        })
+}
 
 fn call_tool() -> Native {
     let properties = json!({
@@ -106,6 +133,7 @@ fn call_tool() -> Native {
         is_prose: false,
         input_schema: json!({"type": "object", "properties": properties, "required": ["name"]}),
         result_schema: Value::default,
+        prepare: None,
         run: None,
     }
 }
@@ -127,14 +155,11 @@ impl Native {
             is_prose: TypeId::of::<T::Output>() == TypeId::of::<Prose>(),
             input_schema: schema::of_arguments::<T::Args>(T::IN_PROJECT),
             result_schema: schema::of_result::<T::Output>,
+            prepare: (T::ASKS != Asks::Never).then_some(|call, arguments| {
+                Box::pin(async { T::prepare(call, parse::<T>(arguments)?).await })
+            }),
             run: Some(|call, arguments| {
-                Box::pin(async {
-                    let args = serde_json::from_str(arguments.get());
-                    let args = args.map_err(|error| {
-                        ToolError::argument("arguments", format!("are not valid: {error}"))
-                    })?;
-                    Ok(rpc::raw(&T::run(call, args).await?))
-                })
+                Box::pin(async { Ok(rpc::raw(&T::run(call, parse::<T>(arguments)?).await?)) })
             }),
         }
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::registry::{self, CALL_TOOL};
 use super::session::Session;
 use super::setup::Setup;
-use crate::config::{Group, Visible};
+use crate::config::{Group, Settings, Visible};
 use crate::managers::approvals::TOKEN_ARGUMENT;
 use crate::managers::discovery::{
     DescribeTool, DiscoverTools, Inventory, Offered, Surroundings, Toolbox,
@@ -264,11 +264,11 @@ impl Toolbox for Session {
     }
 
     fn surroundings(&self) -> Surroundings {
-        Surroundings {
-            config: self.config_path.clone(),
-            env: self.greeting.env.clone(),
-            settings: self.setup().settings.clone(),
-        }
+        Surroundings { config: self.config_path.clone(), env: self.greeting.env.clone() }
+    }
+
+    fn settings(&self) -> Settings {
+        self.setup().settings.clone()
     }
 
     fn skill_setting(&self) -> skills::Setting {

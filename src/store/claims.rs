@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{Key, Record};
 use super::tables::Table;
-use super::{Actor, HolderId, Scope, StoreError, TenantId, Time, Tx, View};
+use super::{Actor, HolderId, Scope, SessionId, StoreError, TenantId, Time, Tx, View};
 use crate::platform::{Moment, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,12 +26,23 @@ pub struct Footprint {
     pub anchor: String,
 }
 
+/// What a claim is asked for, however it was spelt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resource {
+    pub shown: String,
+    pub path: Option<String>,
+    pub identity: String,
+    pub footprints: Vec<Footprint>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Life {
     /// Ends this many milliseconds after it was last acquired.
     Fixed(u64),
     /// Ends when its holder has been idle for long.
     WhileActive,
+    /// Ends only with its job.
+    WithJob,
 }
 
 /// Which agent of a session acts. Only hooks can tell.
@@ -84,6 +95,11 @@ impl ClaimId {
 }
 
 impl Claim {
+    /// A job's lease is logged in the session that launched the job, but is not that session's.
+    pub fn is_of(&self, session: &SessionId) -> bool {
+        self.actor.session == *session && self.life != Life::WithJob
+    }
+
     fn path_keys(&self) -> impl Iterator<Item = (Key, &Footprint)> {
         (0..).zip(&self.footprints).map(|(number, footprint)| {
             let anchor = Key::new().scope(footprint.scope).text(&footprint.anchor);

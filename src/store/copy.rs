@@ -11,12 +11,13 @@ use super::{StoreError, View};
 const BATCH_ROWS: usize = 100_000;
 
 impl View<'_> {
-    /// Writes this snapshot to `path`, which must not exist. A backup has no approvals: they
-    /// hold unredacted text, and must not come back to be used again.
-    pub fn copy_to(&self, path: &Path, with_approvals: bool) -> Result<(), StoreError> {
+    /// Writes this snapshot to `path`, which must not exist. A backup has no approvals and nothing
+    /// sealed: they hold unredacted text, and must not come back to be used or run again.
+    pub fn copy_to(&self, path: &Path, is_whole: bool) -> Result<(), StoreError> {
         build(path, |transact| {
-            for &table in
-                Table::ALL.iter().filter(|&&table| with_approvals || table != Table::Approvals)
+            for &table in Table::ALL
+                .iter()
+                .filter(|&&table| is_whole || ![Table::Approvals, Table::Sealed].contains(&table))
             {
                 let mut rows = self.under(table, &Key::new())?.peekable();
                 while rows.peek().is_some() {

@@ -79,6 +79,12 @@ event_kinds! {
     Erase = "erase",
     /// One was installed, removed or accepted.
     Skill = "skill",
+    JobQueue = "job.queue",
+    JobStart = "job.start",
+    JobRetry = "job.retry",
+    JobEnd = "job.end",
+    RunStart = "run.start",
+    RunEnd = "run.end",
 }
 
 impl std::fmt::Display for EventKind {

@@ -12,6 +12,7 @@ mod error;
 mod event;
 mod file;
 mod ids;
+mod jobs;
 mod log;
 mod log_index;
 mod marks;
@@ -22,6 +23,7 @@ mod overlay;
 mod projects;
 mod reader;
 mod salvage;
+mod sealed;
 mod sessions;
 mod skills;
 mod tables;
@@ -40,12 +42,15 @@ use tokio::sync::{oneshot, watch};
 pub use self::approvals::{Approval, Halt, Verdict};
 pub use self::catalogues::StoredCatalogue;
 pub use self::checkpoint::{Checkpoint, Reach, Signer, is_signed};
-pub use self::claims::{Claim, ClaimId, Footprint, Life, Taker};
+pub use self::claims::{Claim, ClaimId, Footprint, Life, Resource, Taker};
 pub use self::error::{StoreError, silence_damage};
 pub use self::event::{Actor, Body, Digest, Envelope, EventKind, NewEvent};
 use self::file::StoreFile;
 pub use self::ids::{
     HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time, generate_secret,
+};
+pub use self::jobs::{
+    Job, JobId, JobState, MAX_OUTPUT_BYTES, Orchestration, Purpose, RunId, Worktree,
 };
 pub use self::log::Cursor;
 pub use self::log_index::{Facet, Lookup};
@@ -54,6 +59,7 @@ pub use self::operations::Operation;
 pub use self::projects::{Alias, Project};
 pub use self::reader::Reader;
 pub use self::salvage::Loss;
+pub use self::sealed::Seal;
 pub use self::sessions::SessionState;
 pub use self::skills::{Installation, Origin, SkillFile, StoredSkill};
 pub use self::tables::{Tx, View};

@@ -74,6 +74,16 @@ tables! {
     Skills = "skills",
     /// tenant, the skill's folder → `Installation`
     Installations = "installations",
+    /// queued, running or ended; tenant, id → `Job`
+    Jobs = "jobs",
+    /// tenant, job, offset of its end → a piece of output
+    JobOutput = "job_output",
+    /// tenant, session, job: the ends that a session has yet to hear of
+    JobNews = "job_news",
+    /// tenant, id → `Orchestration`
+    Runs = "runs",
+    /// `Seal` → ciphertext
+    Sealed = "sealed",
 }
 
 type Bytes = &'static [u8];
@@ -235,6 +245,20 @@ impl<'t> Tx<'t> {
         record: &impl Record,
     ) -> Result<(), StoreError> {
         self.put_bytes(table, key, &codec::encode(record))
+    }
+
+    /// Deletes from `start` up to, not including, `end`, and returns the keys.
+    pub(super) fn delete_range(
+        &mut self,
+        table: Table,
+        start: &Key,
+        end: Option<&Key>,
+    ) -> Result<Vec<Key>, StoreError> {
+        let keys: Vec<_> = self
+            .range(table, start, end)?
+            .map(|row| Ok(Key(row?.key().into())))
+            .collect::<Result<_, StoreError>>()?;
+        keys.iter().try_for_each(|key| self.delete(table, key)).map(|()| keys)
     }
 
     pub(super) fn delete(&mut self, table: Table, key: &Key) -> Result<(), StoreError> {

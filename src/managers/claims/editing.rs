@@ -46,7 +46,7 @@ fn admits(claim: &Claim, caller: &Caller, claimant: &Claimant) -> bool {
         return claimant.may_pass(claim);
     }
     let is_ours =
-        claim.actor.session == caller.session || caller.holder.ancestors.contains(&claim.id.holder);
+        claim.is_of(&caller.session) || caller.holder.ancestors.contains(&claim.id.holder);
     is_ours
         && match (&claim.taker, &caller.taker) {
             (Taker::Subagent(_), Taker::Main | Taker::Subagent(_)) => claim.taker == caller.taker,

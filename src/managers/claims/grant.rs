@@ -252,10 +252,13 @@ fn carry_over(claim: &mut Claim, old: Claim, renewed: bool) {
     if renewed {
         (claim.id, claim.acquired) = (old.id, old.acquired);
     }
-    // A program inside `claim run` may renew the run's claim, but not shorten it.
-    if old.process.is_some() && old.process != claim.process {
+    // A program inside `claim run` or a job may renew its claim, but not shorten it.
+    if old.life == Life::WithJob {
+        (claim.life, claim.shared, claim.actor.session) = (old.life, false, old.actor.session);
+    } else if old.process.is_some() && old.process != claim.process && claim.life != Life::WithJob {
         claim.life = old.life;
     }
-    (claim.process, claim.whole_holder) = (old.process, old.whole_holder);
+    (claim.process, claim.whole_holder) =
+        (old.process.filter(|_| claim.life != Life::WithJob), old.whole_holder);
     (claim.actor.agent, claim.reason) = (old.actor.agent, claim.reason.take().or(old.reason));
 }

@@ -51,7 +51,7 @@ impl ClaimView {
             acquired: claim.acquired.to_string(),
             ttl_ms: match claim.life {
                 Life::Fixed(ms) => ms,
-                Life::WhileActive => IDLE_LIMIT.as_millis() as u64,
+                Life::WhileActive | Life::WithJob => IDLE_LIMIT.as_millis() as u64,
             },
             expires_at: standing.expires_at.to_string(),
         }

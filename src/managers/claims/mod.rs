@@ -5,6 +5,7 @@
 mod acquire;
 mod editing;
 mod grant;
+mod lease;
 mod list;
 mod queue;
 mod release;
@@ -13,10 +14,12 @@ mod standing;
 
 pub use self::acquire::{AcquireArgs, ClaimAcquire};
 pub use self::editing::{Edit, after_turn, before_commit, before_edits};
+pub use self::lease::{end_lease, lease, obstacle};
 pub use self::list::{ClaimList, ClaimView, ListArgs, standing_in};
 pub use self::queue::Queue;
 pub use self::release::{
     ClaimRelease, ClaimSweep, ReleaseArgs, Released, force_release, release_with_process,
     sweep_regularly,
 };
+pub use self::resource::resolve_all;
 pub use self::standing::{ACTIVITY_INTERVAL, note_activity};

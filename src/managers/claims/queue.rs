@@ -62,7 +62,7 @@ impl Queue {
     }
 
     /// Has those whom `holder` stood in the way of try again.
-    pub(super) fn wake_behind(&self, holder: HolderId) {
+    pub fn wake_behind(&self, holder: HolderId) {
         let waiters = self.0.lock();
         let behind = waiters.iter().filter(|waiter| waiter.blocked_by.lock().contains(&holder));
         behind.for_each(|waiter| waiter.woken.notify_one());

@@ -10,7 +10,7 @@ use super::resource::{Resource, resolve_all};
 use super::standing::{Claimant, Finder, Judge, end, end_stale};
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::managers::{Caller, Services};
-use crate::store::{Claim, EventKind, NewEvent, StoreError, TenantId, Tx};
+use crate::store::{Claim, EventKind, Life, NewEvent, StoreError, TenantId, Tx};
 
 /// Stale claims block nobody, so this only keeps the table and the log current.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -107,7 +107,9 @@ impl Release {
         }
         let releasable = |claim: &mut Claim| {
             claim.identity == resource.identity
-                && (self.force || self.claimant.owns(claim) || self.claimant.has_edited(claim))
+                && (self.force
+                    || claim.life != Life::WithJob
+                        && (self.claimant.owns(claim) || self.claimant.has_edited(claim)))
         };
         let before = ended.len();
         for claim in live.extract_if(.., releasable) {
@@ -132,6 +134,9 @@ impl Release {
         match claim.process {
             _ if same.is_none() => {
                 format!("{name} is not claimed by that name; '{agent}' holds {}.", claim.resource)
+            }
+            _ if claim.life == Life::WithJob => {
+                format!("{name} is held by the job {agent} until that ends.")
             }
             _ if claim.id.holder == self.claimant.party.holder => {
                 format!("{name} is held by '{agent}' on this connection; give that agentId.")

@@ -12,6 +12,7 @@ use crate::managers::tool::{Call, ToolError};
 use crate::platform;
 use crate::policy::paths;
 use crate::policy::pattern::{self, Name, Pattern};
+pub(super) use crate::store::Resource;
 use crate::store::{Claim, Footprint, Scope, StoreError};
 
 const MAX_RESOURCE_BYTES: usize = 4096;
@@ -20,16 +21,8 @@ const MAX_PATHS: usize = 2000;
 /// A glob is compared with many more claims than a path is, so it counts as this many paths.
 const GLOB_WEIGHT: usize = 7;
 
-#[derive(Clone, Debug)]
-pub(super) struct Resource {
-    pub shown: String,
-    pub path: Option<String>,
-    pub identity: String,
-    pub footprints: Vec<Footprint>,
-}
-
 /// Resolves `resource` or `resources`, dropping repeats.
-pub(super) async fn resolve_all(
+pub async fn resolve_all(
     call: &Call,
     resource: Option<String>,
     resources: Vec<String>,
@@ -210,7 +203,7 @@ fn may_be_folder(path: &Path) -> bool {
     path.metadata().map_or_else(|_| undotted(), |found| found.is_dir())
 }
 
-fn fold(text: &str) -> String {
+pub(super) fn fold(text: &str) -> String {
     if platform::FOLDS_CASE {
         text.nfc().flat_map(char::to_lowercase).collect()
     } else {

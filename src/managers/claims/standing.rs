@@ -13,8 +13,8 @@ use crate::platform::{Moment, Process};
 use crate::policy::pattern::Pattern;
 use crate::policy::redact::Redactor;
 use crate::store::{
-    Claim, ClaimId, EventKind, HolderId, Life, NewEvent, Scope, StoreError, Taker, TenantId, Time,
-    Tx, View,
+    Claim, ClaimId, EventKind, HolderId, Job, Life, NewEvent, Scope, StoreError, Taker, TenantId,
+    Time, Tx, View,
 };
 
 pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -83,6 +83,19 @@ impl Claimant {
         Ok(Self { party: Party { holder: holder.id, agent }, name, holder, taker, editor })
     }
 
+    pub fn of_job(job: &Job) -> Self {
+        let (id, name) = (job.holder, job.id.to_string());
+        let holder =
+            Holder { id, ancestors: Vec::new(), process: None, handle: None, has_agents: true };
+        Self {
+            party: Party { holder: id, agent: None },
+            name,
+            holder,
+            taker: Taker::Unknown,
+            editor: id,
+        }
+    }
+
     /// Whether it took this claim itself, by editing.
     pub fn has_edited(&self, claim: &Claim) -> bool {
         claim.id.holder == self.editor && [&claim.taker, &Taker::Unknown].contains(&&self.taker)
@@ -141,6 +154,7 @@ impl Judge {
 fn expiry(life: Life, renewed: &Moment, active: Option<&Moment>, now: &Moment) -> Time {
     match life {
         Life::Fixed(ms) => Time(renewed.unix_ms).after_ms(ms),
+        Life::WithJob => Time(now.unix_ms).after_ms(IDLE_LIMIT.as_millis() as u64),
         Life::WhileActive => {
             let idle = |since: &&Moment| now.awake_since(since);
             let last = active.into_iter().chain([renewed]).min_by_key(idle).unwrap_or(renewed);

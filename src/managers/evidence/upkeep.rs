@@ -8,7 +8,8 @@ use super::obtain_key;
 use crate::config::Retention;
 use crate::managers::Services;
 use crate::store::{
-    Actor, Body, Checkpoint, EventKind, NewEvent, Seq, Signer, Store, StoreError, Time, Tx, View,
+    Actor, Body, Checkpoint, EventKind, Job, JobState, NewEvent, Seq, Signer, Store, StoreError,
+    Time, Tx, View,
 };
 
 const CHECKPOINT_DELAY: Duration = Duration::from_secs(5);
@@ -64,7 +65,7 @@ pub async fn sign_regularly(services: &Services, also: impl AsyncFn()) {
     }
 }
 
-/// Erases the bodies of these events, with the tasks' texts that repeat them. Returns how many
+/// Erases the bodies of these events, with the texts of their tasks and jobs. Returns how many
 /// still had one.
 pub fn erase(tx: &mut Tx, by: &Actor, events: &[Seq], cause: &str) -> Result<usize, StoreError> {
     let mut subjects = Vec::new();
@@ -83,6 +84,23 @@ pub fn erase(tx: &mut Tx, by: &Actor, events: &[Seq], cause: &str) -> Result<usi
         {
             task.text = "[erased]".into();
             tx.put_task(envelope.actor.scope, &task)?;
+        }
+        let job =
+            envelope.actor.agent.parse().ok().filter(|_| envelope.kind.name().starts_with("job."));
+        if let Some(job) =
+            job.map(|id| tx.job(envelope.actor.scope.tenant, id)).transpose()?.flatten()
+        {
+            tx.drop_output(job.tenant(), job.id, u64::MAX)?;
+            // Jobs that depend on it may still need its result.
+            let result = if tx.count_jobs(JobState::Queued)? > 0 && cause == "retention" {
+                job.result.clone()
+            } else {
+                String::new()
+            };
+            tx.put_job(
+                &Job { command: "[erased]".into(), spec: "{}".into(), result, ..job },
+                job.state,
+            )?;
         }
         subjects.extend((envelope.kind != EventKind::Erase).then_some(seq));
     }

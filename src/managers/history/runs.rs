@@ -98,6 +98,7 @@ impl Run {
             {
                 self.purpose = event.text("reason")
             }
+            Kind::RunStart if self.purpose.is_none() => self.purpose = event.text("name"),
             Kind::Call => self.calls += 1,
             Kind::CallRefuse | Kind::ClaimRefuse => self.refusals += 1,
             Kind::FileWrite | Kind::FileDelete => {

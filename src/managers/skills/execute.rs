@@ -18,9 +18,9 @@ use super::resolve::next_steps;
 use super::skill::digest;
 use super::{SkillError, fault, refusal, with_library};
 use crate::config::{Environment, SandboxMode, SandboxSettings};
-use crate::managers::tool::{Asks, Call, Effect, Prose, Tool, ToolError};
+use crate::managers::tool::{Asks, Call, Effect, Prepared, Prose, Tool, ToolError};
 use crate::platform::{self, Confinement};
-use crate::rpc::{self, Object, Raw};
+use crate::rpc::{self, Object};
 use crate::store::generate_secret;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -80,7 +80,7 @@ fn blocks(body: &str) -> Vec<(String, String)> {
     blocks
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(serde::Serialize, Deserialize, JsonSchema)]
 pub struct ExecuteArgs {
     /// Its exact name
     skill_name: String,
@@ -96,22 +96,6 @@ pub struct ExecuteArgs {
 
 pub struct ExecuteSkill;
 
-impl ExecuteSkill {
-    /// Adds the block and the skill's digest to the arguments, so that a person sees what they
-    /// approve, and approves no later version.
-    pub async fn pin(call: &Call, arguments: &Raw) -> Result<Raw, ToolError> {
-        let (library, arguments) =
-            (with_library(call, |_, library| Ok(library)).await?, Object::of(Some(arguments)));
-        let skill =
-            library.named(&arguments.get::<String>("skill_name").unwrap_or_default()).next();
-        let block = skill
-            .zip(arguments.get("step"))
-            .and_then(|(skill, step)| blocks(&skill.page.body).into_iter().nth(step));
-        let digest = skill.map(|skill| digest(&skill.stored)).unwrap_or_default();
-        Ok(rpc::raw(&arguments.with("block", &block.map(|(_, code)| code)).with("digest", &digest)))
-    }
-}
-
 impl Tool for ExecuteSkill {
     const NAME: &str = "execute_skill";
     const TITLE: &str = "Execute Skill Steps";
@@ -123,6 +107,20 @@ impl Tool for ExecuteSkill {
 
     type Args = ExecuteArgs;
     type Output = Prose;
+
+    /// Adds the block and the skill's digest, so that a person sees what they approve, and approves no later version.
+    async fn prepare(call: &Call, args: ExecuteArgs) -> Result<Option<Prepared>, ToolError> {
+        let Some(step) = args.step else { return Ok(None) };
+        let library = with_library(call, |_, library| Ok(library)).await?;
+        let skill = library.named(&args.skill_name).next();
+        let block = skill
+            .and_then(|skill| blocks(&skill.page.body).into_iter().nth(step))
+            .map(|(_, code)| code);
+        let digest = skill.map(|skill| digest(&skill.stored)).unwrap_or_default();
+        let arguments =
+            Object::of(Some(&rpc::raw(&args))).with("block", &block).with("digest", &digest);
+        Ok(Some(Prepared { arguments: rpc::raw(&arguments), finding: None }))
+    }
 
     async fn run(call: &Call, args: ExecuteArgs) -> Result<Prose, ToolError> {
         let library = with_library(call, |_, library| Ok(library)).await?;
