@@ -184,11 +184,13 @@ pub(super) fn cite(note: &Note, chars: usize) -> String {
     format!("{key}{} ({}, {})", clip(&text, chars), clip(&note.agent, 30), ago(note.updated_at))
 }
 
-/// The briefing, unless there is nothing to say, and the notes that it shows.
+/// The briefing, unless there is nothing to say, and the notes that it shows. `warnings` are
+/// those of the repository's audit.
 pub(super) fn compose(
     services: &Services,
     caller: &Caller,
     place: &Place,
+    warnings: &[String],
 ) -> Result<(Option<String>, Vec<Seq>), ToolError> {
     let decisions = memory::decisions(services, place.scope)?;
     let (mut lines, tasks, claims) = services.store.read(|view| {
@@ -216,7 +218,7 @@ pub(super) fn compose(
     let others = claims.iter().filter(|claim| {
         claim.actor.session != caller.session && !caller.holder.ancestors.contains(&claim.id.holder)
     });
-    let sections: [(_, Vec<_>); 3] = [
+    let sections: [(_, Vec<_>); 4] = [
         (
             "Open tasks (the tasks tool):",
             tasks.iter().map(|task| clip(&TaskView::new(task, &tasks).to_string(), 110)).collect(),
@@ -227,6 +229,7 @@ pub(super) fn compose(
                 .map(|claim| clip(&format!("{} by {}", claim.resource, claim.actor.agent), 110))
                 .collect(),
         ),
+        ("[EVOKORE Repo Audit]", warnings.iter().map(|warning| clip(warning, 150)).collect()),
         (
             "Recent decisions (memory_search finds more):",
             decisions.iter().take(5).map(|note| cite(note, 150)).collect(),

@@ -10,7 +10,7 @@ use crate::config::TaskMode;
 use crate::managers::history::runs::MIN_PURPOSE_CHARS;
 use crate::managers::tasks::TaskView;
 use crate::managers::tool::ToolError;
-use crate::managers::{claims, memory};
+use crate::managers::{claims, memory, repository};
 use crate::store::{EventKind, NewEvent, SessionState, StoreError, Task, Time, Tx, View};
 
 const MAX_NOTES: usize = 3;
@@ -89,10 +89,13 @@ impl Hook {
             return Ok(None);
         }
         let (caller, place) = (Arc::clone(&self.call.caller), Arc::clone(&self.call.place));
-        let (text, shown) = self
-            .call
-            .in_background(move |services| briefing::compose(services, &caller, &place))
-            .await?;
+        let audit_env = (self.settings.repo_audit && place.in_git)
+            .then(|| self.call.toolbox.surroundings().env);
+        let composed = self.call.in_background(move |services| {
+            let warnings = audit_env.map(|env| repository::warnings(&place.root, &env));
+            briefing::compose(services, &caller, &place, &warnings.unwrap_or_default())
+        });
+        let (text, shown) = composed.await?;
         let was_due = self.update(None, move |_, state| {
             state.shown.extend(&shown);
             Ok(std::mem::take(&mut state.needs_briefing))
