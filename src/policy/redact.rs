@@ -15,13 +15,21 @@ const LOOKAHEAD_BYTES: usize = 512;
 /// Shorter values, such as `true`, would blank out ordinary text.
 const MIN_KNOWN_SECRET_BYTES: usize = 8;
 
+const PATTERNS: &str = include_str!("../../data/secret-patterns.txt");
+
 static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
-    let lines = include_str!("../../data/secret-patterns.txt").lines();
+    let lines = PATTERNS.lines();
     let patterns: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let built = RegexBuilder::new(&patterns.join("|")).unicode(false).build();
     built.expect("a test compiles the built-in patterns")
 });
+
+/// One pattern for the tokens that are known by their form alone.
+pub fn token_forms() -> String {
+    let section = PATTERNS.lines().skip_while(|line| *line != "# Tokens with a known form");
+    section.skip(1).take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("|")
+}
 
 /// Whether a field or variable of this name holds a secret.
 pub fn is_secret_name(name: &str) -> bool {
