@@ -1,9 +1,10 @@
 //! Times evokore beside its peers and its floors, in one run.
 //!
 //! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes,
-//! and `cargo bench -- gateway`, `hook`, `forensics`, `model`, `recall` or `skills` only that part.
+//! and `cargo bench -- gateway`, `hook`, `fleet`, `forensics`, `model`, `recall` or `skills` only that part.
 
 mod corpus;
+mod fleet;
 mod floor;
 mod forensics;
 mod fts5;
@@ -33,7 +34,8 @@ fn main() {
     if has(gateway::CHILD_FLAG) {
         return gateway::echo_child();
     }
-    let parts: [(_, fn()); 6] = [
+    let parts: [(_, fn()); 7] = [
+        ("fleet", fleet::report),
         ("forensics", forensics::report),
         ("gateway", gateway::report),
         ("hook", hook::report),

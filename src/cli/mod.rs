@@ -4,6 +4,7 @@ mod approvals;
 mod archive;
 mod blame;
 mod call;
+mod checks;
 mod claim;
 mod claim_run;
 mod context;
@@ -26,6 +27,7 @@ mod model;
 mod output;
 mod proxy;
 mod relay;
+mod repo;
 mod serve;
 mod servers;
 mod sessions;
@@ -107,8 +109,14 @@ enum Command {
     /// Install the model that lets searches match meanings as well as words
     #[command(subcommand)]
     Model(model::Command),
+    /// Run the project's tests or benchmarks, or scan it for secrets and risky code
+    #[command(subcommand)]
+    Check(checks::Command),
     /// List and change the project's tasks
     Tasks(tasks::Args),
+    /// Audit the git repository, and remove stale worktrees
+    #[command(subcommand)]
+    Repo(repo::Command),
     /// Show what happened, oldest first. It needs no server
     Log(log::Args),
     /// List runs, with their purpose and outcome
@@ -247,8 +255,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Skills(command)) => skills::run(&context, command),
         Some(Command::Log(args)) => log::run(&context, args),
         Some(Command::Setup(args)) => setup::run(&context, args),
+        Some(Command::Check(command)) => checks::run(&context, command),
         Some(Command::Doctor) => doctor::run(&context),
         Some(Command::Tasks(args)) => tasks::run(&context, args),
+        Some(Command::Repo(command)) => repo::run(&context, command),
         Some(Command::Guard(args)) => guard::run(&context, args),
         Some(Command::Hook(args)) => hook::run(&context, args),
         Some(Command::Statusline) => statusline::run(&context),

@@ -12,7 +12,7 @@ use super::output::warn;
 use crate::managers::projects::Place;
 use crate::managers::repository::{self, Audit, Cleanup, Stale};
 use crate::managers::{claims, when};
-use crate::store::{Claim, Reader};
+use crate::store::{Claim, JobState, Reader};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -68,13 +68,13 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
 
 /// Whether anything lives in a worktree, given by its real path. A store that cannot say means yes.
 fn is_in_use(context: &Context, worktree: &Path) -> bool {
-    has_live_claim(context, worktree).unwrap_or_else(|error| {
+    has_claim_or_job(context, worktree).unwrap_or_else(|error| {
         warn(&format!("claims cannot be checked, so {} is kept: {error:#}", worktree.display()));
         true
     })
 }
 
-fn has_live_claim(context: &Context, worktree: &Path) -> anyhow::Result<bool> {
+fn has_claim_or_job(context: &Context, worktree: &Path) -> anyhow::Result<bool> {
     let reader = context.home.path().try_exists()?.then(|| context.reader(Reader::open));
     let Some(mut reader) = reader.transpose()?.flatten() else { return Ok(false) };
     let is_on_it = |claim: &Claim| {
@@ -86,7 +86,12 @@ fn has_live_claim(context: &Context, worktree: &Path) -> anyhow::Result<bool> {
         let scope = context.project_at(view, &context.base_dir())?;
         let (dir, root) = (worktree.into(), worktree.into());
         let place = Place { scope, dir, root, in_git: true, is_personal: false };
-        anyhow::Ok(claims::standing_in(view, &place)?.iter().any(is_on_it))
+        let jobs = view
+            .unfinished_jobs(JobState::Running)?
+            .chain(view.unfinished_jobs(JobState::Queued)?)
+            .collect::<Result<Vec<_>, _>>()?;
+        let has_job = jobs.iter().any(|job| Path::new(&job.dir).starts_with(worktree));
+        anyhow::Ok(has_job || claims::standing_in(view, &place)?.iter().any(is_on_it))
     })
 }
 

@@ -157,6 +157,8 @@ pub struct HookSettings {
     pub read_before_edit: bool,
     pub shell_limit: Option<usize>,
     pub repetition_notes: bool,
+    /// Whether the briefing has the warnings of `repo audit`.
+    pub repo_audit: bool,
     pub enforces: bool,
 }
 
@@ -188,6 +190,9 @@ impl HookSettings {
             read_before_edit: vars.is_on("READ_BEFORE_EDIT") && !is_skipped("READ_CHECK"),
             shell_limit: shell_limit.filter(|&limit| limit > 0 && !is_skipped("BASH_THROTTLE")),
             repetition_notes: vars.is_on("ANTISLOP_HOOK"),
+            repo_audit: vars
+                .word("REPO_AUDIT_HOOK")
+                .map_or(profile != "off", |_| vars.is_on("REPO_AUDIT_HOOK")),
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod analytics;
 pub mod approvals;
 mod caller;
+pub mod checks;
 pub mod claims;
 pub mod discovery;
 pub mod evidence;
@@ -12,8 +13,10 @@ pub mod guarding;
 pub mod history;
 pub mod import;
 pub mod memory;
+pub mod navigation;
 pub mod operations;
 pub mod projects;
+pub mod repository;
 mod sealing;
 pub mod sessions;
 pub mod skills;

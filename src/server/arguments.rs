@@ -65,7 +65,12 @@ fn conform(property: &Value, given: &RawValue) -> Option<Raw> {
     };
     let value = match (wanted, value) {
         ("string", Value::String(text)) => match property["enum"].as_array() {
-            Some(choices) => choices.iter().find(|choice| **choice == text.to_lowercase())?.clone(),
+            Some(choices) => choices
+                .iter()
+                .find(|choice| {
+                    choice.as_str().is_some_and(|choice| choice.eq_ignore_ascii_case(&text))
+                })?
+                .clone(),
             None => text.into(),
         },
         ("integer", Value::Number(number)) => {

@@ -13,6 +13,7 @@ use crate::managers::discovery::{DescribeTool, DiscoverTools, ProxyServerStatus}
 use crate::managers::fleet;
 use crate::managers::history::HistorySearch;
 use crate::managers::memory::{MemoryForget, MemoryList, MemorySearch, MemoryStore};
+use crate::managers::navigation::{NavGetMap, NavReadAnchor};
 use crate::managers::operations::{Prescribe, Report};
 use crate::managers::skills::{
     DocsArchitect, ExecuteSkill, FetchSkill, GetSkillHelp, ListRegistry, RefreshSkills,
@@ -66,6 +67,8 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<fleet::WorkerDispatch>(),
         Native::of::<fleet::WorkerContext>(),
         Native::of::<fleet::TrustReport>(),
+        Native::of::<NavGetMap>(),
+        Native::of::<NavReadAnchor>(),
     ]
 });
 

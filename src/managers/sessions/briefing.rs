@@ -216,7 +216,7 @@ pub(super) fn compose(
         ))
     })?;
     let others = claims.iter().filter(|claim| {
-        claim.actor.session != caller.session && !caller.holder.ancestors.contains(&claim.id.holder)
+        !claim.is_of(&caller.session) && !caller.holder.ancestors.contains(&claim.id.holder)
     });
     let sections: [(_, Vec<_>); 4] = [
         (

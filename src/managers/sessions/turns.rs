@@ -10,7 +10,7 @@ use crate::config::TaskMode;
 use crate::managers::history::runs::MIN_PURPOSE_CHARS;
 use crate::managers::tasks::TaskView;
 use crate::managers::tool::ToolError;
-use crate::managers::{claims, memory, repository};
+use crate::managers::{claims, fleet, memory, repository};
 use crate::store::{EventKind, NewEvent, SessionState, StoreError, Task, Time, Tx, View};
 
 const MAX_NOTES: usize = 3;
@@ -147,7 +147,13 @@ impl Hook {
             state.shown.extend(fresh.iter().map(|note| note.seq));
             Ok((known.filter(|_| state.prompts.is_multiple_of(every)), fresh))
         });
+        let own = self.call.caller.session.clone();
+        let news = takes_context
+            .then(|| self.call.services.store.write(move |tx| fleet::take_news(tx, scope, &own)));
         let (purpose, notes) = told.await?;
+        if let Some(news) = news {
+            context.extend(news.await?);
+        }
         context.extend(purpose.map(|purpose| {
             format!(
                 "evokore: this session's purpose, from its first prompt: \"{}\"",
