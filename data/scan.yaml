@@ -37,6 +37,7 @@ rules:
     matches: ['# ghp_{random}', 'token = "sk-ant-{random}"']
     passes:
       - ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx
+      - ghp_a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1
       - process.env.npm_config_global_prefix_path
       - sk_X509_EXTENSION_new_null_checked(stack)
 
@@ -162,10 +163,13 @@ rules:
   - id: rust-transmute
     severity: low
     languages: [rust]
-    pattern: '\bmem::transmute(?:::<[^\n(]*>)?\('
-    message: Reinterprets memory without a check
-    matches: ["let quote = '\"'; unsafe { mem::transmute(x) }; let other = '\"';"]
-    passes: ['/// mem::transmute(x)', 'let code = r#"say "a" mem::transmute(x)"#;']
+    pattern: '\btransmute::<[^\n;]*, *[^\n;]*''static\b'
+    message: Makes a borrow static without a check
+    matches: ["let quote = '\"'; unsafe { transmute::<_, &'static str>(x) }; let other = '\"';"]
+    passes:
+      - transmute::<u8, State>(x)
+      - /// transmute::<_, &'static str>(x)
+      - let code = r#"say " transmute::<_, &'static str>(x)"#;
 
   - id: download-and-run
     severity: medium

@@ -127,6 +127,7 @@ fn a_python_project_with_pytest() {
     let sandbox = Sandbox::new();
     sandbox.write("project/tests/test_shop.py", tests);
     sandbox.write("project/tests/test_till.py", UNITTEST);
+    sandbox.write("project/pytest.ini", "[pytest]\naddopts = -q");
     symlink(venv, sandbox.project.join(".venv")).unwrap();
     let failures = ["tests/test_shop.py::test_breaks", "tests/test_till.py::Till::test_parts"];
     assert_results(&check(&sandbox, &["tests"]), [2, 2, 1], &failures);

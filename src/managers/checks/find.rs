@@ -189,7 +189,8 @@ fn python(kind: Kind, dir: &Path, env: &Environment) -> Option<Suite> {
         || PYTHON_FILES.iter().any(|file| mentions(&dir.join(file), "pytest"));
 
     let mut pytest = if on_path { vec!["pytest"] } else { vec![&python, "-m", "pytest"] };
-    pytest.extend(["-rfE", "--continue-on-collection-errors"]);
+    // A project's `-q` would hide how many tests there are.
+    pytest.extend(["--verbosity=0", "-rfE", "--continue-on-collection-errors"]);
     match kind {
         Kind::Tests if uses_pytest => Some(suite(Runner::Pytest, dir, &pytest)),
         Kind::Tests => {

@@ -67,10 +67,10 @@ fn is_secret(value: &[u8], run: usize) -> bool {
         part.len() >= run
             && part.iter().any(u8::is_ascii_digit)
             && part.iter().any(u8::is_ascii_alphabetic)
+            && part.iter().collect::<HashSet<_>>().len() > 4
     };
     // A long key may spell a short word by chance, so only its start is read.
     !RULES.placeholders.is_match(&value[..value.len().min(48)])
-        && value.iter().collect::<HashSet<_>>().len() > 5
         && value.split(|byte| !byte.is_ascii_alphanumeric()).any(is_mixed)
 }
 
