@@ -134,7 +134,7 @@ impl Single {
     }
 }
 
-fn read_plan(path: &PathBuf) -> anyhow::Result<Plan> {
+fn read_plan(path: &std::path::Path) -> anyhow::Result<Plan> {
     let text = config::read_file(path).map_err(|error| anyhow!(error))?.with_context(|| {
         format!("{} does not exist; for a program, put -- before it", path.display())
     })?;
@@ -271,7 +271,8 @@ impl Shell<'_> {
                 }
             };
         }
-        let plan = Plan { resume, ..plan.as_ref().map(read_plan).transpose()?.unwrap_or_default() };
+        let plan =
+            Plan { resume, ..plan.as_deref().map(read_plan).transpose()?.unwrap_or_default() };
         let (run, _) = self.link.tool::<OrchestrationStart>(&plan)?;
         if wait {
             warn(&format!("{} has started", run.run_id));

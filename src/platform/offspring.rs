@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, WaitOptions, getpgid, wait};
+use rustix::process::{WaitOptions, wait};
 
 use super::{Process, Signal, signal_process};
 
@@ -47,9 +47,9 @@ impl Offspring {
     fn find(&self) -> Vec<Process> {
         let (mut children, mut found) = (HashMap::<u32, Vec<Process>>::new(), Vec::new());
         for (process, parent) in Process::all() {
-            let group = getpgid(Pid::from_raw(process.pid.cast_signed()))
-                .map(|group| group.as_raw_pid().cast_unsigned());
-            if group == Ok(self.group) && process.pid != self.group {
+            // SAFETY: it has no preconditions. rustix's form cannot take a kernel thread's group 0.
+            let group = unsafe { libc::getpgid(process.pid.cast_signed()) }.cast_unsigned();
+            if group == self.group && process.pid != self.group {
                 found.push(process);
             } else {
                 children.entry(parent).or_default().push(process);

@@ -40,6 +40,7 @@ pub struct Greeting {
     /// Whether the last secret came from a parent process.
     pub inherited: bool,
     /// Whether it is a command that the guard refuses to agents.
+    #[serde(default)]
     pub is_person: bool,
     pub dir: PathBuf,
     /// From `--project`.

@@ -67,7 +67,7 @@ fn a_launch_asks_and_then_gets_its_input_and_only_named_variables() {
     );
     let refusal = client.refused("fleet_spawn", asked.clone());
     assert_eq!(client.call("fleet_status", json!({}))["count"], 0);
-    let token = refusal.split('\'').nth(1).unwrap();
+    let token = refusal.rsplit('\'').nth(1).unwrap();
     sandbox.ok(&["approve", token]);
     asked["_evokore_approval_token"] = token.into();
     assert_eq!(client.call("fleet_spawn", asked)["agentId"], "FA-001");
@@ -321,7 +321,7 @@ fn workers_ask_only_to_run_code_and_report_with_the_next_prompt() {
     let mut client = agent.relay();
     let mut tests = json!({"session_id": "mine", "worker_type": "test_run", "options": {"command": ["python3", "-m", "unittest", "-v"]}});
     let token =
-        client.refused("worker_dispatch", tests.clone()).split('\'').nth(1).unwrap().to_owned();
+        client.refused("worker_dispatch", tests.clone()).rsplit('\'').nth(1).unwrap().to_owned();
     assert!(sandbox.ok(&["approve", &token]).contains("unittest"));
     tests["_evokore_approval_token"] = token.into();
     let results =

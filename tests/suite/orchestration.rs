@@ -88,7 +88,7 @@ fn one_approval_shows_and_covers_the_whole_plan() {
     ];
     let mut plan = json!({"name": "two", "agents": agents});
     let token =
-        client.refused("orchestration_start", plan.clone()).split('\'').nth(1).unwrap().to_owned();
+        client.refused("orchestration_start", plan.clone()).rsplit('\'').nth(1).unwrap().to_owned();
     let shown = sandbox.ok(&["approve", &token]);
     assert!(shown.contains("first-part") && shown.contains("too"));
     plan["_evokore_approval_token"] = token.into();

@@ -15,7 +15,7 @@ use crate::managers::sessions::clip;
 use crate::managers::tool::{Call, Prepared, ToolError};
 use crate::managers::{Services, claims, git, when};
 use crate::platform;
-use crate::policy::guard::{Finding, Level};
+use crate::policy::guard::{Finding, Guard, Level, fits};
 use crate::policy::redact::Redactor;
 use crate::rpc;
 use crate::store::{
@@ -31,6 +31,9 @@ const MAX_DEPENDENCIES: usize = 50;
 const DEFAULT_TIME_LIMIT_MS: u64 = 24 * 3_600_000;
 const MAX_TIME_LIMIT_MS: u64 = 365 * DEFAULT_TIME_LIMIT_MS;
 const GIT_TIME_LIMIT_MS: u64 = 600_000;
+/// The guard asks about a text that is too long for it, so longer input is shown to it only for these.
+const MAX_JUDGED_INPUT_BYTES: usize = 64 << 10;
+const INTERPRETERS: &str = "probe python* node perl ruby psql mysql sqlite3 xargs";
 /// A job is bound by the policy of whoever launched it.
 const POLICY_VARIABLES: [&str; 4] =
     ["EVOKORE_ROLE", "EVOKORE_STEERING_MODE", "EVOKORE_SECURITY_DEFAULT_DENY", "EVOKORE_ENFORCE"];
@@ -196,7 +199,7 @@ impl Spec {
     }
 
     /// The same thing as a shell would be told it, for the guard.
-    fn as_shell(&self) -> String {
+    fn as_shell(&self, guard: &Guard) -> String {
         let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
         let variables = self.env.iter().map(|(name, value)| quoted(&format!("{name}={value}")));
         let words = (!self.env.is_empty())
@@ -205,8 +208,15 @@ impl Spec {
             .chain(variables)
             .chain(self.words().into_iter().map(|word| quoted(&word)));
         let (line, end) = (words.collect::<Vec<_>>().join(" "), generate_secret());
+        let is_code =
+            || {
+                guard.analyse(&line).commands.iter().any(|command| {
+                    INTERPRETERS.split(' ').any(|known| fits(known, &command.program))
+                })
+            };
         self.input
             .as_ref()
+            .filter(|input| input.len() <= MAX_JUDGED_INPUT_BYTES || is_code())
             .map_or(line.clone(), |input| format!("{line} <<'{end}'\n{input}\n{end}\n"))
     }
 }
@@ -220,8 +230,9 @@ pub(super) async fn prepare(
     let (surroundings, mut findings) = (call.toolbox.surroundings(), Vec::new());
     for spec in specs {
         let (env, _) = spec.environment(&surroundings.env)?;
-        let (post, source) = (call.post(spec.folder()), spec.as_shell());
+        let post = call.post(spec.folder());
         let guard = post.guard(spec.folder(), &env);
+        let source = spec.as_shell(&guard);
         let found = guard.judge_script(&source, &guard.analyse(&source)).findings;
         if found.iter().all(|finding| finding.verdict != Level::Deny) {
             spec.check_program(&env)?;

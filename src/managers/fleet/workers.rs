@@ -78,7 +78,14 @@ impl Assignment {
         let (mut result, summary) = match (self.kind.suites(), self.kind) {
             (Some(kind), _) => {
                 let report = checks::run(kind, &self.suites, echo);
-                (json!(report), report.summary())
+                let names: Vec<_> =
+                    report.failures.iter().take(MAX_TOLD).map(String::as_str).collect();
+                let failing = if names.is_empty() {
+                    String::new()
+                } else {
+                    format!("; failing: {}", names.join(", "))
+                };
+                (json!(report), report.summary() + &failing)
             }
             (None, WorkerType::SecurityScan) => {
                 checks::scan(&self.dir).map(|scan| (json!(scan), scan.summary()))?
