@@ -208,16 +208,16 @@ impl Spec {
             .chain(variables)
             .chain(self.words().into_iter().map(|word| quoted(&word)));
         let (line, end) = (words.collect::<Vec<_>>().join(" "), generate_secret());
-        let is_code =
-            || {
-                guard.analyse(&line).commands.iter().any(|command| {
-                    INTERPRETERS.split(' ').any(|known| fits(known, &command.program))
-                })
-            };
+        let fed = |input: &str| format!("{line} <<'{end}'\n{input}\n{end}\n");
+        // A shell that reads its input would run the probe.
+        let runs_input = |program: &str| INTERPRETERS.split(' ').any(|known| fits(known, program));
+        let is_code = || {
+            guard.analyse(&fed("probe")).commands.iter().any(|command| runs_input(&command.program))
+        };
         self.input
-            .as_ref()
+            .as_deref()
             .filter(|input| input.len() <= MAX_JUDGED_INPUT_BYTES || is_code())
-            .map_or(line.clone(), |input| format!("{line} <<'{end}'\n{input}\n{end}\n"))
+            .map_or(line.clone(), fed)
     }
 }
 
