@@ -1,7 +1,7 @@
 //! Times evokore beside its peers and its floors, in one run.
 //!
 //! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes,
-//! and `cargo bench -- gateway`, `hook`, `fleet`, `forensics`, `model`, `recall` or `skills` only that part.
+//! and `cargo bench -- gateway`, `hook`, `fleet`, `scripts`, `forensics`, `model`, `recall` or `skills` only that part.
 
 mod corpus;
 mod fleet;
@@ -18,6 +18,7 @@ mod measure;
 #[path = "../../tests/suite/mock.rs"]
 mod mock;
 mod ours;
+mod scripts;
 mod search;
 mod server_memory;
 
@@ -34,7 +35,8 @@ fn main() {
     if has(gateway::CHILD_FLAG) {
         return gateway::echo_child();
     }
-    let parts: [(_, fn()); 7] = [
+    let parts: [(_, fn()); 8] = [
+        ("scripts", scripts::report),
         ("fleet", fleet::report),
         ("forensics", forensics::report),
         ("gateway", gateway::report),

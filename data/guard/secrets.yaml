@@ -111,7 +111,7 @@ rules:
     reason: That evokore command is for a person.
     instead: Ask the user to run it.
     match:
-      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker !fleet|memory|claim|tasks|log|guard|call|skills
+      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker|runner !fleet|run|types|memory|claim|tasks|log|guard|call|skills
       - evokore servers add|remove|enable|disable|import|confirm
       - evokore claim release --force
       - evokore skills install|update|remove|accept
@@ -131,7 +131,7 @@ rules:
       - evokore restore /tmp/copy
       - evokore erase --session a
       - evokore compact
-      - evokore fleet run -- make; evokore keeper 1; evokore worker
+      - evokore fleet run -- make; evokore keeper 1; evokore runner; evokore worker
       - evokore proxy -- server
       - evokore setup --remove
       - evokore hook --client codex
@@ -145,6 +145,7 @@ rules:
     passes:
       - evokore memory add "approve of this"
       - evokore claim list
+      - evokore run script.ts; evokore types
       - evokore fleet stop FA-001
       - evokore repo audit; evokore check tests
       - evokore skills search deny

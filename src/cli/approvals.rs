@@ -32,14 +32,9 @@ pub(super) fn list(context: &Context, all: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn decide(
-    context: &Context,
-    id: String,
-    verdict: Verdict,
-    always: bool,
-) -> anyhow::Result<ExitCode> {
-    let request: Request = context.link()?.client.call(DECIDE, &Decide { id, verdict, always })?;
-    let for_good = always.then(|| {
+pub(super) fn decide(context: &Context, decision: Decide) -> anyhow::Result<ExitCode> {
+    let request: Request = context.link()?.client.call(DECIDE, &decision)?;
+    let for_good = decision.always.then(|| {
         format!("{} needs no more approval until it changes; see permissions.yml.", request.tool)
     });
     context.output().only(&request, || describe(&request).into_iter().chain(for_good))?;

@@ -363,5 +363,8 @@ pub(super) fn work(context: &Context) -> anyhow::Result<ExitCode> {
         .perform(context.env(), &mut io::stderr())
         .unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
     writeln!(io::stdout(), "{report}")?;
-    Ok(answer(report["summary"].is_string() && report["ok"] != false))
+    Ok(answer(
+        report["summary"].is_string()
+            && (report["ok"] != false || report.get("findings").is_some()),
+    ))
 }

@@ -37,7 +37,14 @@ pub(super) fn post(context: &Context, dir: &Path, project: Option<&Path>) -> Pos
         home: &context.home,
         config: &context.config_path(),
         user_home: context.user_home.as_deref(),
-        policy_files: moved.collect(),
+        policy_files: moved
+            .chain(
+                context
+                    .env()
+                    .contains_key("EVOKORE_PLUGINS_DIR")
+                    .then(|| crate::config::plugins_folder(&context.config_path(), context.env())),
+            )
+            .collect(),
     };
     Post::new(owner, dir, project)
 }

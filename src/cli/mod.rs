@@ -28,6 +28,8 @@ mod output;
 mod proxy;
 mod relay;
 mod repo;
+mod runner;
+mod script;
 mod serve;
 mod servers;
 mod sessions;
@@ -49,6 +51,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::context::Context;
 use crate::managers::tool::ToolError;
+use crate::server::operator::Decide;
 use crate::store::Verdict;
 
 /// A state server for coding agents: memory across runs, claims on files, a gateway to other MCP
@@ -165,6 +168,9 @@ enum Command {
         /// Also let its tool run from now on, until the tool changes
         #[arg(long)]
         always: bool,
+        /// Also let its script go on calling that tool
+        #[arg(long)]
+        run: bool,
     },
     /// Refuse a waiting call, so that it cannot ask again for a day
     Deny { id: String },
@@ -182,6 +188,21 @@ enum Command {
     Hook(hook::Args),
     /// Print one line on a session, for Claude Code's status line
     Statusline,
+    /// Run a TypeScript file that calls tools, and print what it returns
+    Run {
+        /// - reads it from stdin
+        file: PathBuf,
+        /// Do not stay when it pauses for approval or takes long
+        #[arg(long)]
+        detach: bool,
+    },
+    /// Print the declarations that scripts are written against
+    Types {
+        /// Tools or namespaces [default: all]
+        names: Vec<String>,
+    },
+    #[command(hide = true)]
+    Runner,
     /// Call any tool
     Call(call::Args),
     /// Say whether the server is running. It starts nothing
@@ -250,6 +271,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Claim(command)) => claim::run(&context, command),
         Some(Command::Fleet(command)) => fleet::run(&context, command),
         Some(Command::Keeper { group }) => keeper::run(group),
+        Some(Command::Run { file, detach }) => script::run(&context, &file, detach),
+        Some(Command::Types { names }) => script::types(&context, names),
+        Some(Command::Runner) => runner::run(),
         Some(Command::Worker) => fleet::work(&context),
         Some(Command::Model(command)) => model::run(&context, command),
         Some(Command::Skills(command)) => skills::run(&context, command),
@@ -279,10 +303,14 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Call(args)) => call::run(&context, args),
         Some(Command::Servers(command)) => servers::run(&context, command),
         Some(Command::Approvals { all }) => approvals::list(&context, all),
-        Some(Command::Approve { id, always }) => {
-            approvals::decide(&context, id, Verdict::Approved, always)
-        }
-        Some(Command::Deny { id }) => approvals::decide(&context, id, Verdict::Denied, false),
+        Some(Command::Approve { id, always, run }) => approvals::decide(
+            &context,
+            Decide { id, verdict: Verdict::Approved, always, for_run: run },
+        ),
+        Some(Command::Deny { id }) => approvals::decide(
+            &context,
+            Decide { id, verdict: Verdict::Denied, always: false, for_run: false },
+        ),
         Some(Command::Halt { reason }) => approvals::halt(&context, reason),
         Some(Command::Resume) => approvals::resume(&context),
         Some(Command::Status) => status::run(&context),

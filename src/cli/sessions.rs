@@ -210,6 +210,7 @@ fn told(event: &Event) -> Option<(&'static str, String)> {
             };
             (label, format!("{} {}{}", texts(&["id", "label", "name"]), failure(), texts(&["why"])))
         }
+        Kind::ScriptEnd => ("script", texts(&["id", "status", "errorCode"])),
         Kind::RunStart => {
             (if body["resumed"] == true { "resumed" } else { "plan" }, texts(&["id", "name"]))
         }

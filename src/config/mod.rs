@@ -6,6 +6,7 @@ mod entry;
 mod file;
 mod front_matter;
 mod home;
+mod plugins;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub use self::entry::{Launch, Rate, ServerEntry, Transport, expand};
 pub use self::file::{ConfigFile, Group, Registry, Retention, SCHEMA, Visible};
 pub use self::front_matter::{Page, field_of, items};
 pub use self::home::Home;
+pub use self::plugins::{PLUGIN_PREFIX, PluginFiles, plugins_folder};
 pub use self::settings::{HookSettings, SandboxMode, SandboxSettings, Settings, TaskMode};
 
 pub type Environment = BTreeMap<String, String>;
@@ -114,4 +116,18 @@ pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<
     let scored = names.map(|name| (strsim::damerau_levenshtein(&plain(wrong), &plain(name)), name));
     let near = scored.filter(|(distance, name)| *distance <= if name.len() > 5 { 2 } else { 1 });
     near.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}
+
+/// The same, or else the name that is most like it, if any is.
+pub fn closest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let (names, wrong): (Vec<_>, String) = (names.collect(), wrong.chars().take(100).collect());
+    let scored = names
+        .iter()
+        .map(|name| (strsim::sorensen_dice(&wrong.to_lowercase(), &name.to_lowercase()), *name));
+    nearest(&wrong, names.iter().copied()).or_else(|| {
+        scored
+            .filter(|(score, _)| *score >= 0.4)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, name)| name)
+    })
 }

@@ -23,12 +23,23 @@ pub struct Settings {
     /// Whether skills may be fetched from private addresses.
     pub allows_private: bool,
     pub sandbox: SandboxSettings,
+    pub scripts: ScriptSettings,
     /// How many jobs may run at once.
     pub slots: usize,
     /// A job that is silent for longer is flagged.
     pub silence: Duration,
     /// Whether the launches of an `Untrusted` agent need approval.
     pub untrusted_asks: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScriptSettings {
+    pub time: Duration,
+    pub memory_bytes: usize,
+    pub calls: usize,
+    /// How long a call waits before it answers `running`.
+    pub patience: Duration,
+    pub checks_types: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,6 +123,18 @@ impl Settings {
                             || name.starts_with("CONTAINER_")
                     })
                     .collect(),
+            },
+            scripts: ScriptSettings {
+                time: vars.ms("SCRIPT_TIMEOUT_MS").unwrap_or(Duration::from_secs(120)),
+                memory_bytes: vars
+                    .number::<usize>("SCRIPT_MEMORY_MB")
+                    .unwrap_or(128)
+                    .clamp(4, 2048)
+                    << 20,
+                calls: vars.number("SCRIPT_MAX_CALLS").unwrap_or(200),
+                // Codex gives up on a call after a minute.
+                patience: vars.ms("SCRIPT_WAIT_MS").unwrap_or(Duration::from_secs(45)),
+                checks_types: vars.is_on("SCRIPT_TYPECHECK"),
             },
             slots: vars.number("PANEL_MAX_CONCURRENCY").unwrap_or(5).clamp(1, 50),
             silence: vars.ms("FLEET_SILENCE_MS").unwrap_or(Duration::from_secs(600)),

@@ -153,7 +153,7 @@ impl Meaning {
         let is_nearly_done = |view: &View| {
             let left =
                 scopes.iter().map(|&scope| Ok(view.unembedded(scope)?.take(BATCH + 1).count()));
-            Ok::<_, StoreError>((1..=BATCH).contains(&left.sum::<Result<_, StoreError>>()?))
+            Ok::<_, StoreError>((1..=BATCH).contains(&left.sum::<Result<usize, StoreError>>()?))
         };
         let deadline = Instant::now() + NOTE_PATIENCE;
         while Instant::now() < deadline && self.store.read(is_nearly_done)? {

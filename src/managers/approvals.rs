@@ -31,6 +31,9 @@ pub struct Request {
     pub session: String,
     pub dir: String,
     pub rule: String,
+    /// The script that waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub execution_id: Option<String>,
     pub requested_at: String,
     pub expires_at: String,
 }
@@ -52,6 +55,7 @@ impl From<Approval> for Request {
             session: approval.actor.session.0,
             dir: approval.actor.root,
             rule: approval.rule,
+            execution_id: approval.execution.map(|id| id.to_string()),
         }
     }
 }
@@ -143,6 +147,32 @@ pub fn decide(
         json!({"how": how, "requestedBy": approval.actor.agent}),
     ))?;
     Ok(approval)
+}
+
+/// Lets a script go on calling the tool of `approval`, and approves its other calls of that tool.
+/// Returns false if no script is waiting for it.
+pub fn approve_for_run(tx: &mut Tx, approval: &Approval, by: &Actor) -> Result<bool, StoreError> {
+    let tenant = approval.actor.scope.tenant;
+    let Some(mut execution) =
+        approval.execution.map(|id| tx.execution(tenant, id)).transpose()?.flatten()
+    else {
+        return Ok(false);
+    };
+    execution.approved_tools.push((approval.tool.clone(), approval.signature.clone()));
+    tx.put_execution(&execution)?;
+    let is_alike = |other: &Approval| {
+        (other.execution, &other.rule, &other.tool, other.verdict)
+            == (approval.execution, &approval.rule, &approval.tool, Verdict::Pending)
+    };
+    let others = live(tx, tenant)?
+        .into_iter()
+        .filter(|other| is_alike(other) && other.token != approval.token);
+    others
+        .into_iter()
+        .try_for_each(|other| {
+            decide(tx, other, Verdict::Approved, by, "command, for the run").map(drop)
+        })
+        .map(|()| true)
 }
 
 /// Uses an approval up. Returns false if it is not, or no longer, there to be used.

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::projects::Place;
 use crate::platform::Process;
 use crate::store::{Actor, HolderId, SessionId, Taker, TenantId};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {
     pub tenant: TenantId,
     pub session: SessionId,
@@ -20,7 +22,7 @@ pub struct Caller {
 }
 
 /// On whose behalf a caller takes claims.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holder {
     pub id: HolderId,
     /// The holders of the `claim run` commands around it, whose claims do not stand in its way.

@@ -8,12 +8,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::scripts::{COMMON_DECLARATIONS, declare};
 use super::skills;
-use super::tool::{Call, Effect, Tool, ToolError};
-use crate::config::{Environment, Settings};
+use super::tool::{Call, Effect, Prose, Tool, ToolError};
+use crate::config::{Environment, Settings, closest};
 use crate::index::{Corpus, Listing};
-use crate::proxy::ChildStatus;
+use crate::policy::redact::printable;
+use crate::proxy::{ChildStatus, ChildTool};
 use crate::rpc::{self, Object, Raw};
+use crate::store::ExecutionId;
 
 const MAX_FOUND: usize = 25;
 const MAX_QUERY_BYTES: usize = 64 << 10;
@@ -31,6 +34,12 @@ pub trait Toolbox: Send + Sync {
     fn surroundings(&self) -> Surroundings;
 
     fn settings(&self) -> Settings;
+
+    /// Starts a script, which goes on whether or not the caller stays.
+    fn start_script(&self, call: &Call, code: String) -> ExecutionId;
+
+    /// Each plugin, with the number of its resources.
+    fn start_plugins(&self) -> BoxFuture<'_, Vec<(ChildStatus, usize)>>;
 
     fn skill_setting(&self) -> skills::Setting;
     /// Keeps the skills that it was last told of, and returns those before.
@@ -56,11 +65,20 @@ pub struct Offered {
     pub alias: Option<String>,
     pub server: Option<String>,
     pub listing: Object,
+    /// What a script calls it, such as `github.createIssue`.
+    pub path: Option<String>,
+    /// Whether a script's call of it needs approval.
+    pub asks: bool,
+    pub child: Option<Arc<ChildTool>>,
+    /// For a native tool. It gives null where the result is text.
+    pub result_schema: Option<fn() -> Value>,
 }
 
 impl Offered {
     pub fn is_named(&self, name: &str) -> bool {
-        self.name == name || self.alias.as_deref() == Some(name)
+        self.name == name
+            || self.alias.as_deref() == Some(name)
+            || self.path.as_deref() == Some(name)
     }
 
     fn searched(&self) -> Listing {
@@ -87,6 +105,40 @@ impl Inventory {
         Self { tools, corpus: OnceLock::new() }
     }
 
+    /// A name is a tool's, a namespace's, or `*` for all.
+    pub fn declarations(&self, names: &[String]) -> String {
+        let (mut chosen, mut unknown) = (vec![false; self.tools.len()], String::new());
+        for name in names {
+            let is_meant = |tool: &Offered| {
+                tool.path.as_ref().is_some_and(|path| {
+                    name == "*" || tool.is_named(name) || path.split('.').next() == Some(name)
+                })
+            };
+            if self
+                .tools
+                .iter()
+                .zip(&mut chosen)
+                .filter(|(tool, _)| is_meant(tool))
+                .map(|(_, chosen)| *chosen = true)
+                .count()
+                == 0
+            {
+                let guess =
+                    closest(name, self.tools.iter().filter_map(|tool| tool.path.as_deref()))
+                        .map_or(String::new(), |meant| format!("; did you mean {meant}?"));
+                unknown += &format!("// {} is unknown or blocked{guess}\n", printable(name));
+            }
+        }
+        [
+            COMMON_DECLARATIONS,
+            &declare(
+                self.tools.iter().zip(chosen).filter_map(|(tool, chosen)| chosen.then_some(tool)),
+            ),
+            &unknown,
+        ]
+        .concat()
+    }
+
     pub fn corpus(&self) -> &Corpus {
         self.corpus.get_or_init(|| Corpus::new(self.tools.iter().map(Offered::searched)))
     }
@@ -110,8 +162,44 @@ pub struct Discovered {
 #[serde(rename_all = "camelCase")]
 struct Found {
     name: String,
+    /// What a script calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
     description: String,
     input_schema: Raw,
+}
+
+/// The best tools for a query, each as `show` gives it.
+pub(super) async fn search<T: Send + 'static>(
+    call: &Call,
+    query: String,
+    limit: Option<i64>,
+    show: fn(&Offered) -> T,
+) -> Result<Vec<T>, ToolError> {
+    if query.trim().is_empty() || query.len() > MAX_QUERY_BYTES {
+        return Err(ToolError::argument(
+            "query",
+            format!("must say what you want to do, in at most {} KiB", MAX_QUERY_BYTES >> 10),
+        ));
+    }
+    let (inventory, limit) =
+        (call.toolbox.inventory().await, limit.unwrap_or(8).clamp(1, MAX_FOUND as i64) as usize);
+    let found = call.in_background(move |services| {
+        let named = inventory.tools.iter().position(|tool| tool.is_named(query.trim()));
+        let ranked = inventory
+            .corpus()
+            .search(&services.meaning, &query, limit)?
+            .into_iter()
+            .map(|hit| hit.seq.0 as usize)
+            .filter(|&at| Some(at) != named);
+        Ok(named
+            .into_iter()
+            .chain(ranked)
+            .take(limit)
+            .map(|at| show(&inventory.tools[at]))
+            .collect())
+    });
+    found.await
 }
 
 pub struct DiscoverTools;
@@ -130,35 +218,13 @@ impl Tool for DiscoverTools {
         call: &Call,
         DiscoverArgs { query, limit }: DiscoverArgs,
     ) -> Result<Discovered, ToolError> {
-        if query.trim().is_empty() || query.len() > MAX_QUERY_BYTES {
-            return Err(ToolError::argument(
-                "query",
-                format!("must say what you want to do, in at most {} KiB", MAX_QUERY_BYTES >> 10),
-            ));
-        }
-        let (inventory, limit) = (
-            call.toolbox.inventory().await,
-            limit.unwrap_or(8).clamp(1, MAX_FOUND as i64) as usize,
-        );
-        let tools = call.in_background(move |services| {
-            let named = inventory.tools.iter().position(|tool| tool.is_named(query.trim()));
-            let ranked = inventory
-                .corpus()
-                .search(&services.meaning, &query, limit)?
-                .into_iter()
-                .map(|hit| hit.seq.0 as usize)
-                .filter(|&at| Some(at) != named);
-            let found =
-                named.into_iter().chain(ranked).take(limit).map(|at| &inventory.tools[at]).map(
-                    |tool| Found {
-                        name: tool.name.clone(),
-                        description: tool.listing.get("description").unwrap_or_default(),
-                        input_schema: tool.listing.get("inputSchema").unwrap_or_default(),
-                    },
-                );
-            Ok(found.collect::<Vec<_>>())
-        });
-        let tools = tools.await?;
+        let found = |tool: &Offered| Found {
+            name: tool.name.clone(),
+            path: tool.path.clone(),
+            description: tool.listing.get("description").unwrap_or_default(),
+            input_schema: tool.listing.get("inputSchema").unwrap_or_default(),
+        };
+        let tools = search(call, query, limit, found).await?;
         call.toolbox.activate(tools.iter().map(|tool| tool.name.clone()).collect());
         Ok(Discovered { tools })
     }
@@ -168,14 +234,14 @@ impl Tool for DiscoverTools {
 pub struct DescribeArgs {
     /// The tools' names
     tools: Vec<String>,
-    #[serde(rename = "format")]
-    _format: Option<Format>,
+    format: Option<Format>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Format {
     Json,
+    Typescript,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -184,6 +250,8 @@ pub struct Described {
     schemas: Vec<Raw>,
     /// Names of no tool that you may use.
     unknown: Vec<String>,
+    #[serde(skip)]
+    declarations: Option<String>,
 }
 
 pub struct DescribeTool;
@@ -198,6 +266,10 @@ impl Tool for DescribeTool {
     type Args = DescribeArgs;
     type Output = Described;
 
+    fn as_prose(described: &Described) -> Option<Prose> {
+        described.declarations.clone().map(Prose::from)
+    }
+
     async fn run(call: &Call, args: DescribeArgs) -> Result<Described, ToolError> {
         if args.tools.len() > MAX_NAMES {
             return Err(ToolError::argument(
@@ -206,6 +278,12 @@ impl Tool for DescribeTool {
             ));
         }
         let (inventory, mut described) = (call.toolbox.inventory().await, Described::default());
+        if let Some(Format::Typescript) = args.format {
+            return Ok(Described {
+                declarations: Some(inventory.declarations(&args.tools)),
+                ..described
+            });
+        }
         for name in args.tools.into_iter().collect::<indexmap::IndexSet<_>>() {
             match inventory.tools.iter().find(|tool| tool.is_named(&name)) {
                 Some(tool) => described.schemas.push(rpc::raw(&tool.listing)),

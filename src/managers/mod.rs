@@ -14,9 +14,12 @@ pub mod history;
 pub mod import;
 pub mod memory;
 pub mod navigation;
+pub mod notices;
 pub mod operations;
+pub mod plugins;
 pub mod projects;
 pub mod repository;
+pub mod scripts;
 mod sealing;
 pub mod sessions;
 pub mod skills;
@@ -41,6 +44,9 @@ pub struct Services {
     pub skills: skills::Shelves,
     pub waiters: claims::Queue,
     pub fleet: fleet::Fleet,
+    pub scripts: scripts::Scripts,
+    /// How often `reload_plugins` has been called.
+    pub plugin_reloads: std::sync::atomic::AtomicU64,
     pub sealer: sealing::Sealer,
     pub open_calls: sessions::OpenCalls,
     pub habits: sessions::Habits,
@@ -54,6 +60,8 @@ impl Services {
             projects: projects::Projects::new(store.clone()),
             sealer: sealing::Sealer::new(home.sealing_key()),
             fleet: fleet::Fleet::default(),
+            scripts: scripts::Scripts::default(),
+            plugin_reloads: 0.into(),
             home,
             store,
             index,

@@ -17,7 +17,7 @@ use super::{Caller, Services};
 use crate::index::IndexError;
 use crate::policy::guard::Finding;
 use crate::rpc::Raw;
-use crate::store::{EventKind, NewEvent, StoreError};
+use crate::store::{Actor, EventKind, NewEvent, StoreError};
 
 pub trait Tool: 'static {
     const NAME: &'static str;
@@ -34,11 +34,18 @@ pub trait Tool: 'static {
     /// Whether it takes its arguments as they come, to refuse wrong ones in words of its own.
     const CHECKS_ITSELF: bool = false;
     const ASKS: Asks = Asks::Never;
+    /// Whether all that it does is make other calls, each of which is judged. It never asks.
+    const DELEGATES: bool = false;
     /// Whether it reaches other machines.
     const OPEN_WORLD: bool = false;
 
     type Args: DeserializeOwned + JsonSchema + Send;
     type Output: Serialize + JsonSchema + 'static;
+
+    /// For a tool whose result is text alone only for some arguments.
+    fn as_prose(_: &Self::Output) -> Option<Prose> {
+        None
+    }
 
     /// For a tool that may ask: settles what the call would do, before policy judges it.
     fn prepare(
@@ -135,6 +142,12 @@ impl Call {
     pub fn event(&self, kind: EventKind, body: &Value) -> NewEvent {
         let event = NewEvent::new(kind, self.caller.actor(&self.place), body);
         NewEvent { tool: Some(self.tool.into()), ..event }
+    }
+
+    /// Agents see what was started in their own project, and commands all of their tenant's.
+    pub fn may_see(&self, started_by: &Actor) -> bool {
+        started_by.scope == self.place.scope
+            || !self.caller.holder.has_agents && started_by.scope.tenant == self.caller.tenant
     }
 
     /// The same call, made in another real directory.

@@ -72,3 +72,20 @@ impl Offspring {
             .for_each(|process| signal_process(process.pid, signal));
     }
 }
+
+/// Kills the processes that were started with a chosen value of this variable. Only Linux shows those.
+pub fn kill_carriers(variable: &str, is_chosen: impl Fn(&str) -> bool) {
+    for (process, _) in Process::all() {
+        let environment =
+            std::fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
+        let environment = String::from_utf8_lossy(&environment);
+        if environment
+            .split('\0')
+            .filter_map(|entry| entry.strip_prefix(variable)?.strip_prefix('='))
+            .any(&is_chosen)
+            && process.is_alive()
+        {
+            signal_process(process.pid, Signal::KILL);
+        }
+    }
+}

@@ -72,7 +72,7 @@ pub struct Subject<'a> {
     pub asks: bool,
     /// Changes with its description, schemas or hints.
     pub signature: &'a str,
-    /// Reached through `call_tool`, where the host's own rules cannot see it.
+    /// Reached through `call_tool` or a script, where the host's own rules cannot see it.
     pub indirect: bool,
 }
 
@@ -187,9 +187,10 @@ impl Permissions {
             (Some("admin"), _) => decided(Level::Allow, "the role admin"),
             (Some("developer"), _) => decided(Level::Ask, "the role developer asks before a write"),
             _ if tool.destructive => decided(Level::Ask, "default: the tool is destructive"),
-            _ if tool.indirect => {
-                decided(Level::Ask, "default: the tool may write, and came through call_tool")
-            }
+            _ if tool.indirect => decided(
+                Level::Ask,
+                "default: the tool may write, and came through call_tool or a script",
+            ),
             _ => decided(Level::Allow, DEFAULT_RULE),
         }
     }

@@ -91,7 +91,11 @@ impl Redactor {
         let secrets = variables.into_iter().filter(|(name, value)| {
             let named_secret =
                 is_secret_name(name) || name.ends_with("_KEY") || name.ends_with("_PAT");
-            named_secret && value.len() >= MIN_KNOWN_SECRET_BYTES
+            named_secret
+                && (value.len() >= MIN_KNOWN_SECRET_BYTES
+                    || value.len() >= MIN_KNOWN_SECRET_BYTES / 2
+                        && value.contains(|c: char| c.is_ascii_digit())
+                        && value.contains(char::is_alphabetic))
         });
         Self { known: secrets.map(|(_, value)| value.clone()).collect() }
     }
@@ -105,6 +109,11 @@ impl Redactor {
         };
         self.known.extend(variables.iter().filter(may_be_secret).map(|(_, value)| value.clone()));
         self
+    }
+
+    /// Removes only the values that it has been told of, for a text that must otherwise stay as it is.
+    pub fn known_only(&self, text: &str) -> String {
+        self.known.iter().fold(text.into(), |text: String, secret| text.replace(secret, REDACTED))
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -179,10 +188,12 @@ impl Redactor {
                         kept.insert("…".into(), left_out(fields.len() - done));
                         break;
                     }
-                    let field = if is_secret_name(name) {
-                        REDACTED.into()
-                    } else {
-                        self.within(field, room)
+                    let field = match field.as_object().filter(|_| name == "env") {
+                        _ if is_secret_name(name) => REDACTED.into(),
+                        // Any variable may be a secret, whatever its name.
+                        Some(variables) => self
+                            .within(&variables.keys().map(|name| (name, REDACTED)).collect(), room),
+                        None => self.within(field, room),
                     };
                     kept.insert(self.spend(name, room), field);
                 }

@@ -1,7 +1,8 @@
 //! What a child offers, as it is stored and as it is listed; and how that has changed.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use jsonschema::Validator;
 use serde_json::{Value, json};
 
 use super::listing;
@@ -25,6 +26,11 @@ pub struct Catalogue {
 pub struct ChildTool {
     pub name: String,
     pub listed_name: String,
+    /// What a script calls it, within its namespace.
+    pub method: String,
+    /// As the child gave it.
+    pub definition: String,
+    validator: OnceLock<Option<Validator>>,
     alias: Option<String>,
     plain_name: String,
     /// The stricter of what it says now and what it said when it was last confirmed.
@@ -65,13 +71,25 @@ pub(super) fn name_of(json: &str) -> Option<String> {
 
 impl Catalogue {
     pub(super) fn new(stored: &StoredCatalogue, naming: &Naming) -> Self {
-        let tool = |json: &String| {
-            let name = name_of(json)?;
-            let confirmed = stored.confirmed.get(&name).unwrap_or(json);
-            Some(Arc::new(ChildTool::new(name, json, confirmed, naming)))
-        };
+        let mut named: Vec<_> =
+            stored.tools.iter().filter_map(|json| Some((name_of(json)?, json))).collect();
+        named.retain(|(name, _)| !(naming.is_plugin && naming.is_taken(name)));
+        // By name, so that the order in which a child lists them does not decide a clash.
+        let mut sorted: Vec<_> = named.iter().map(|(name, _)| name.as_str()).collect();
+        sorted.sort_unstable();
+        let methods = super::methods(sorted.iter().copied());
+        let tools = named.iter().map(|(name, json)| {
+            let method = methods[sorted.partition_point(|other| other < &name.as_str())].clone();
+            Arc::new(ChildTool::new(
+                name.clone(),
+                method,
+                json,
+                stored.confirmed.get(name).unwrap_or(json),
+                naming,
+            ))
+        });
         let capabilities = serde_json::from_str(&stored.capabilities).unwrap_or_default();
-        Self { capabilities, tools: stored.tools.iter().filter_map(tool).collect() }
+        Self { capabilities, tools: tools.collect() }
     }
 
     pub fn tool(&self, name: &str) -> Option<&Arc<ChildTool>> {
@@ -86,7 +104,7 @@ impl Catalogue {
 }
 
 impl ChildTool {
-    fn new(name: String, json: &str, confirmed: &str, naming: &Naming) -> Self {
+    fn new(name: String, method: String, json: &str, confirmed: &str, naming: &Naming) -> Self {
         let (listed_name, alias) = naming.of(&name);
         let mut listing =
             serde_json::from_str::<Object>(json).unwrap_or_default().with("name", &listed_name);
@@ -103,12 +121,31 @@ impl ChildTool {
             signature: blake3::hash(watched(json).to_string().as_bytes()).to_hex()[..32].into(),
             structured: structured.map(|(name, _)| name.clone()).collect(),
             header_schema: json.contains("x-mcp-header").then(|| schema.clone()),
-            plain_name: format!("{}_{name}", naming.server),
+            plain_name: naming.plain(&name),
+            method,
+            definition: json.into(),
+            validator: OnceLock::new(),
             name,
             listed_name,
             alias,
             listing,
         }
+    }
+
+    /// For its arguments; `None` if its schema is not valid. No reference in it is fetched.
+    pub fn validator(&self) -> Option<&Validator> {
+        let compile = |tool: &Object| {
+            jsonschema::options()
+                .should_validate_formats(false)
+                .build(&tool.get::<Value>("inputSchema")?)
+                .ok()
+        };
+        self.validator
+            .get_or_init(|| {
+                compile(&serde_json::from_str(&self.definition).ok()?)
+                    .or_else(|| compile(&self.listing))
+            })
+            .as_ref()
     }
 
     pub fn subject(&self, indirect: bool) -> Subject<'_> {

@@ -25,10 +25,11 @@ pub use self::era::{Era, meta};
 pub use self::http::explain;
 pub use self::listing::make_item_valid;
 use self::names::Naming;
+pub use self::names::{NATIVE_NAMESPACE, is_keyword, methods, namespaces};
 pub use self::peer::{ChildError, Reply};
 use self::slot::Spec;
-pub use self::slot::{ChildStatus, Slot};
-use crate::config::{ConfigFile, Environment, Settings};
+pub use self::slot::{ChildStatus, PLUGIN_EVENT, Slot};
+use crate::config::{ConfigFile, Environment, ServerEntry, Settings};
 use crate::rpc::{self, Object};
 use crate::store::{Actor, Store};
 
@@ -53,6 +54,8 @@ impl Pool {
 pub struct Plan<'a> {
     pub config_path: &'a str,
     pub config: &'a ConfigFile,
+    /// They come after the config's servers.
+    pub plugins: &'a [(String, Result<ServerEntry, String>)],
     pub env: &'a Environment,
     pub settings: &'a Settings,
     pub native_names: &'a [&'static str],
@@ -73,6 +76,7 @@ impl Children {
         let servers = &plan.config.servers;
         let enabled = servers
             .iter()
+            .chain(plan.plugins.iter().map(|(name, entry)| (name, entry)))
             .filter(|(_, entry)| entry.as_ref().map_or(true, |entry| entry.is_enabled()));
         let slots = enabled.map(|(name, entry)| {
             // A change of limits alone needs no restart.
@@ -113,8 +117,26 @@ impl Children {
             |slot: &Slot| slot.catalogue().is_some_and(|catalogue| catalogue.tool(name).is_some());
         let mut owners: Vec<_> =
             self.0.iter().filter(|slot| slot.spec.naming.could_be_ours(name)).collect();
-        owners.sort_by_cached_key(|slot| (!knows(slot), std::cmp::Reverse(slot.name().len())));
+        // Of two plugins with one name for a tool, the first has it.
+        owners.retain(|slot| !slot.is_plugin() || knows(slot) || slot.catalogue().is_none());
+        owners.sort_by_cached_key(|slot| {
+            (
+                !slot.is_plugin() && !knows(slot),
+                std::cmp::Reverse(if slot.is_plugin() { 0 } else { slot.name().len() }),
+            )
+        });
         owners
+    }
+
+    pub fn plugins(&self) -> impl Iterator<Item = &Arc<Slot>> {
+        self.0.iter().filter(|slot| slot.is_plugin())
+    }
+
+    /// Keeps them running for one more client.
+    pub fn share_with(&self, client: &Arc<Client>) {
+        for slot in &self.0 {
+            slot.attach(client);
+        }
     }
 
     /// Passes a client's notification to those that run.

@@ -2,6 +2,60 @@
 //!
 //! A name depends only on the config and on the tool's own name, so it is the same on every start.
 
+use std::collections::HashSet;
+
+use heck::ToLowerCamelCase;
+
+use crate::config::PLUGIN_PREFIX;
+
+/// Under which a script finds evokore's own tools.
+pub const NATIVE_NAMESPACE: &str = "evokore";
+const RESERVED: &str = include_str!("../../data/script/reserved.txt");
+
+/// The language's keywords come first.
+fn reserved() -> impl Iterator<Item = &'static str> {
+    RESERVED.lines().filter(|line| !line.starts_with('#'))
+}
+
+pub fn is_keyword(word: &str) -> bool {
+    reserved().take(1).flat_map(|line| line.split(' ')).any(|keyword| keyword == word)
+}
+
+/// Names for scripts: in camel case, with a number for each that would repeat an earlier one.
+fn identifiers<'a>(
+    names: impl Iterator<Item = &'a str>,
+    mend: impl Fn(String) -> String,
+) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let identifier = |name: &str| {
+        let mut plain = clean(name).to_lower_camel_case();
+        if !plain.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            plain.insert(0, '_');
+        }
+        let plain = mend(plain);
+        std::iter::once(plain.clone())
+            .chain((2..).map(|number| format!("{plain}{number}")))
+            .find(|name| taken.insert(name.clone()))
+            .unwrap_or_default()
+    };
+    names.map(identifier).collect()
+}
+
+pub fn methods<'a>(tools: impl Iterator<Item = &'a str>) -> Vec<String> {
+    // An object with a `then` would be taken for a promise.
+    identifiers(tools, |name| if name == "then" { name + "Tool" } else { name })
+}
+
+pub fn namespaces<'a>(servers: impl Iterator<Item = &'a str>) -> Vec<String> {
+    identifiers(servers, |name| {
+        if reserved().flat_map(|line| line.split(' ')).any(|word| word == name) {
+            name + "Tools"
+        } else {
+            name
+        }
+    })
+}
+
 /// Leaves room, within 64 characters, for a host's prefix such as `mcp__evokore__`.
 const MAX_NAME: usize = 50;
 const SHORT_SERVER: usize = 16;
@@ -14,6 +68,8 @@ pub struct Naming {
     natives: Vec<&'static str>,
     /// Other servers whose names do, such as `git_hub` for `git`.
     rivals: Vec<String>,
+    /// A plugin's tools have no prefix, so all natives and all servers are its rivals.
+    pub is_plugin: bool,
 }
 
 fn clean(text: &str) -> String {
@@ -30,18 +86,23 @@ impl Naming {
         servers: impl Iterator<Item = &'a String>,
         natives: &[&'static str],
     ) -> Self {
+        let is_plugin = server.starts_with(PLUGIN_PREFIX);
         Self {
             server: server.into(),
-            natives: natives.iter().copied().filter(|native| is_under(native, server)).collect(),
-            rivals: servers.filter(|other| is_under(other, server)).cloned().collect(),
+            natives: natives
+                .iter()
+                .copied()
+                .filter(|native| is_plugin || is_under(native, server))
+                .collect(),
+            rivals: servers.filter(|other| is_plugin || is_under(other, server)).cloned().collect(),
+            is_plugin,
         }
     }
 
     /// The listed name, and `<server>_<tool>` if that differs and is nobody else's.
     pub fn of(&self, tool: &str) -> (String, Option<String>) {
-        let plain = format!("{}_{tool}", self.server);
-        let is_taken = self.natives.contains(&plain.as_str())
-            || self.rivals.iter().any(|rival| is_under(&plain, rival));
+        let plain = self.plain(tool);
+        let is_taken = self.is_taken(&plain);
         if !is_taken && plain.len() <= MAX_NAME && clean(&plain) == plain {
             return (plain, None);
         }
@@ -51,8 +112,18 @@ impl Naming {
         (format!("{listed}_{}", &hash[..HASH_DIGITS]), Some(plain).filter(|_| !is_taken))
     }
 
+    pub fn plain(&self, tool: &str) -> String {
+        if self.is_plugin { tool.into() } else { format!("{}_{tool}", self.server) }
+    }
+
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.natives.contains(&name) || self.rivals.iter().any(|rival| is_under(name, rival))
+    }
+
     pub fn could_be_ours(&self, name: &str) -> bool {
-        is_under(name, &self.server) || name.starts_with(&self.short_start())
+        self.is_plugin && !self.is_taken(name)
+            || is_under(name, &self.server)
+            || name.starts_with(&self.short_start())
     }
 
     fn short_start(&self) -> String {

@@ -51,7 +51,10 @@ where
         None => {
             let ((inline, asks), cancel) = (mpsc::unbounded_channel(), session.ended.child_token());
             let asker = Asker { client: Arc::clone(&session.client), inline: Some(inline) };
-            let work = tokio::spawn(work(params, Context { cancelled: cancel.clone(), asker }));
+            let work = tokio::spawn(work(
+                params,
+                Context { cancelled: cancel.clone(), asker, script: None },
+            ));
             Exchange { subject, work, asks, _cancel: cancel.drop_guard() }
         }
     };

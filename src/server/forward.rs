@@ -21,6 +21,7 @@ use crate::proxy::{ChildError, ChildTool, Reply, Slot};
 use crate::rpc::{self, Object, Raw};
 use crate::store::{EventKind, NewEvent, StoreError};
 
+const PLUGIN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 const MAX_RECORDED_PATHS: usize = 200;
 
 pub(super) async fn call(
@@ -41,6 +42,7 @@ pub(super) async fn call(
         tool: tool.subject(call.indirect),
         origin,
         finding: None,
+        delegates: false,
         redactor: Some(&slot.redactor),
     };
     let operation = operations::open(&session.server.services, &caller).unwrap_or_default();
@@ -133,10 +135,13 @@ pub(super) async fn request(
     let started = Instant::now();
     let asking =
         context.cancelled.run_until_cancelled(slot.request(method, params, &context.asker, tool));
-    let reply = match setup.settings.request_timeout {
-        Some(limit) => tokio::time::timeout(limit, asking)
-            .await
-            .unwrap_or(Some(Err(ChildError::Unknown(format!("it timed out after {limit:?}"))))),
+    let reply = match setup.settings.request_timeout.or(slot.is_plugin().then_some(PLUGIN_PATIENCE))
+    {
+        Some(limit) => tokio::time::timeout(limit, asking).await.unwrap_or_else(|_| {
+            // Its one thread may be stuck for good.
+            slot.is_plugin().then(|| slot.restart());
+            Some(Err(ChildError::Unknown(format!("it timed out after {limit:?}"))))
+        }),
         None => asking.await,
     };
     let reply = reply.unwrap_or_else(|| Err(ChildError::Unknown("the call was cancelled".into())));
@@ -146,6 +151,7 @@ pub(super) async fn request(
 }
 
 pub(super) fn failure(slot: &Slot, error: ChildError) -> Failure {
+    let data = matches!(error, ChildError::Unknown(_)).then(|| json!({"outcome": "unknown"}));
     let message = match error {
         ChildError::Answered(error) => return Failure(error),
         ChildError::Unreachable(cause) => {
@@ -156,7 +162,7 @@ pub(super) fn failure(slot: &Slot, error: ChildError) -> Failure {
             slot.name()
         ),
     };
-    rpc::Error::internal_error(message, None).into()
+    rpc::Error::internal_error(message, data).into()
 }
 
 /// What is recorded of a reply: its size, and its text only if it is an error.
@@ -195,6 +201,7 @@ pub(super) struct Record {
     rule: String,
     redactor: Arc<Redactor>,
     operation: Option<String>,
+    is_plugin: bool,
     /// For a tool.
     read_only: Option<bool>,
 }
@@ -216,6 +223,7 @@ impl Record {
             rule,
             redactor: Arc::clone(&slot.redactor),
             operation: None,
+            is_plugin: slot.is_plugin(),
             read_only: None,
         }
     }
@@ -228,6 +236,7 @@ impl Record {
         body.insert("rule".into(), self.rule.as_str().into());
         body.extend(self.operation.as_deref().map(|id| ("operation".into(), id.into())));
         body.extend(self.read_only.map(|read_only| ("readOnly".into(), read_only.into())));
+        body.extend(self.is_plugin.then(|| ("source".into(), "plugin".into())));
         let files = self.files();
         let changes = files.iter().filter(|(_, access)| *access != Access::Read).count();
         body.extend((changes > 0).then(|| ("changes".into(), changes.into())));

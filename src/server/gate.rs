@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::forward::files_named;
 use super::pipeline::Context;
-use super::registry::CALL_TOOL;
+use super::scripts::ScriptCall;
 use super::session::Session;
 use super::setup::Setup;
 use crate::index::json::fingerprint;
@@ -26,18 +26,19 @@ use crate::store::{Approval, EventKind, NewEvent, StoreError, Time, Verdict, gen
 /// Waiting calls are stored whole.
 const MAX_APPROVAL_BYTES: usize = 4 << 20;
 
+#[derive(Clone)]
 pub(super) struct Refusal {
     pub rule: String,
     pub message: String,
     /// Whether the log has it already, as a request for approval.
     is_logged: bool,
-    /// Whether the call only waits for a person.
-    waits: bool,
+    /// If the call only waits for a person: the token of its request.
+    pub awaited: Option<String>,
 }
 
 impl Refusal {
     pub fn new(rule: &str, message: String) -> Self {
-        Self { rule: rule.into(), message, is_logged: false, waits: false }
+        Self { rule: rule.into(), message, is_logged: false, awaited: None }
     }
 }
 
@@ -68,6 +69,8 @@ pub(super) struct Gate<'a> {
     pub tool: Subject<'a>,
     /// For a child's tool: its server, and its own name there.
     pub origin: Option<(&'a str, &'a str)>,
+    /// Whether it only makes other calls, and so never asks.
+    pub delegates: bool,
     /// What the guard says of a launch.
     pub finding: Option<Finding>,
     /// For the log; `None` keeps the arguments out of it.
@@ -91,7 +94,13 @@ impl Gate<'_> {
             let Decision { level, rule } = self.with_finding(self.permit()?)?;
             self.check_own_files(arguments.as_deref())?;
             self.hold_back_repeats(arguments.as_deref())?;
-            if level == Level::Allow || self.tool.name == CALL_TOOL {
+            let script =
+                context.script.as_deref().filter(|_| level == Level::Ask && self.finding.is_none());
+            let is_approved =
+                script.map(|script| script.is_approved_for_run(self.tool)).transpose()?
+                    == Some(true);
+            let rule = if is_approved { "approved for this run".into() } else { rule };
+            if level == Level::Allow || self.delegates || is_approved {
                 self.check_not_denied(arguments.as_deref())?;
                 return self.take_from_limits().map(|()| rule);
             }
@@ -119,7 +128,17 @@ impl Gate<'_> {
             *arguments = exact;
             Ok(rule)
         };
-        admitted.await.inspect_err(|refusal| self.log(refusal, arguments.as_deref()))
+        let mut admitted = admitted.await;
+        if let Some(script) = &context.script {
+            if admitted.is_ok()
+                && !self.tool.read_only
+                && let Err(error) = script.begin_write().await
+            {
+                admitted = Err(error.into());
+            }
+            admitted = admitted.inspect_err(|refusal| script.note(refusal));
+        }
+        admitted.inspect_err(|refusal| self.log(refusal, arguments.as_deref()))
     }
 
     /// Policy and the halt alone.
@@ -206,7 +225,8 @@ impl Gate<'_> {
         if self.tool.read_only || !store.may_restrict() {
             return Ok(());
         }
-        let standing = store.read(|view| approvals::standing(view, &self.request("", arguments)));
+        let standing =
+            store.read(|view| approvals::standing(view, &self.request("", arguments, None)));
         standing?
             .filter(|standing| standing.verdict == Verdict::Denied)
             .map_or(Ok(()), |denial| denied(&denial))
@@ -263,10 +283,13 @@ impl Gate<'_> {
         }
         let (store, asked, shown) = (
             &self.session.server.services.store,
-            self.request(&rule, arguments),
+            self.request(&rule, arguments, context.script.as_deref()),
             self.shown(arguments),
         );
         let own_token = asked.token.clone();
+        if let Some(script) = &context.script {
+            script.save().await?;
+        }
         let Some(mut approval) = store.write(move |tx| approvals::file(tx, &asked, &shown)).await?
         else {
             return refuse(&rule, "Too many of your calls are waiting for approval. Wait until a person has dealt with them.".into());
@@ -291,8 +314,9 @@ impl Gate<'_> {
         }
         let (name, id) = (self.tool.name, approvals::id_of(&approval));
         // Only a tool has arguments that can carry the token.
-        let takes_token =
-            (self.tool.native || self.origin.is_some()) && !self.session.greeting.is_person;
+        let takes_token = (self.tool.native || self.origin.is_some())
+            && !self.session.greeting.is_person
+            && context.script.is_none();
         let repeat = match takes_token {
             true => format!(
                 "repeat the call with the same arguments and {TOKEN_ARGUMENT} set to '{}'",
@@ -317,11 +341,16 @@ impl Gate<'_> {
             rule,
             message: format!("[EVOKORE-MCP SECURITY INTERCEPTOR] {message}"),
             is_logged: approval.token == own_token,
-            waits: true,
+            awaited: Some(approval.token),
         })
     }
 
-    fn request(&self, rule: &str, arguments: Option<&RawValue>) -> Approval {
+    fn request(
+        &self,
+        rule: &str,
+        arguments: Option<&RawValue>,
+        script: Option<&ScriptCall>,
+    ) -> Approval {
         let (caller, config, now) = (self.caller, &self.setup.workspace.path, Time::now());
         let call = format!(
             "{:?}\0{config}\0{}\0{}",
@@ -330,7 +359,9 @@ impl Gate<'_> {
             fingerprint(self.tool.name, arguments)
         );
         // Each command is a new holder, so all of a user's commands count as one caller.
-        let who = if caller.holder.has_agents {
+        let who = if let Some(script) = script {
+            format!("{} {}", script.execution(), script.number)
+        } else if caller.holder.has_agents {
             format!("{:?}", caller.holder.id)
         } else {
             "commands".into()
@@ -346,6 +377,7 @@ impl Gate<'_> {
             config: config.clone(),
             origin: self.origin.map(|(server, tool)| (server.into(), tool.into())),
             signature: self.tool.signature.into(),
+            execution: script.map(ScriptCall::execution),
             verdict: Verdict::Pending,
             requested_at: now,
             expires_at: now.after_ms(self.setup.settings.approval_life.as_millis() as u64),
@@ -357,7 +389,8 @@ impl Gate<'_> {
         let forms = self.session.client.state.lock().capabilities["elicitation"]
             .as_object()
             .is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"));
-        (forms && self.setup.workspace.config.approvals.elicitation).then_some(())?;
+        (forms && context.script.is_none() && self.setup.workspace.config.approvals.elicitation)
+            .then_some(())?;
         let message = format!(
             "Allow {} to run once with these arguments?\n{}",
             approval.tool,
@@ -396,7 +429,7 @@ impl Gate<'_> {
                     )
                 });
             let mut body = json!({"rule": refusal.rule, "arguments": self.shown(arguments)});
-            if refusal.waits {
+            if refusal.awaited.is_some() {
                 body["waits"] = true.into();
             }
             if let Some(changes) = files.iter().rposition(|(_, access)| *access != Access::Read) {

@@ -55,6 +55,7 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
     } else {
         let context = Context {
             cancelled,
+            script: None,
             asker: Asker { client: Arc::clone(&session.client), inline: None },
         };
         match (era, method.as_str()) {

@@ -13,9 +13,11 @@ pub mod operator;
 mod overview;
 mod passthrough;
 mod pipeline;
+mod plugins;
 pub mod reference;
 mod registry;
 mod schema;
+mod scripts;
 mod session;
 mod setup;
 mod skills;
@@ -135,6 +137,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         stopping,
     });
     tracing::info!("evokore {} is serving {}", crate::VERSION, server.home.path().display());
+    scripts::take_over(&server)?;
     ready();
 
     let retain = async || drop(server.retain(false).await);
@@ -146,6 +149,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         () = memory::purge_expired(&server.services) => {}
         () = server.services.meaning.follow() => {}
         () = fleet::supervise(&server.services) => {}
+        () = server.services.scripts.runners.tidy() => {}
         () = claims::sweep_regularly(&server.services) => {}
         () = evidence::sign_regularly(&server.services, retain) => {}
     }
@@ -153,7 +157,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         let _ = fs::remove_file(server.home.socket());
     }
     server.stopping.cancel();
-    fleet::close(&server.services).await;
+    tokio::join!(fleet::close(&server.services), scripts::close(&server));
     let _ = server.clients.subscribe().wait_for(|&clients| clients == 0).await;
     if server.still_has_home(&lock)
         && let Err(error) = evidence::sign(&server.services).await
@@ -242,11 +246,12 @@ impl Server {
         stamp(lock.metadata()) == stamp(fs::metadata(self.home.server_lock()))
     }
 
-    /// Returns once there has been no client and no job for the idle time.
+    /// Returns once there has been no client, job or running script for the idle time.
     async fn idle(&self) {
         let mut clients = self.clients.subscribe();
         loop {
-            let fleet = &self.services.fleet;
+            let Services { fleet, scripts, .. } = &*self.services;
+            scripts.until(|| !scripts.is_busy()).await;
             fleet.until(|| !fleet.is_busy()).await;
             let _ = clients.wait_for(|&clients| clients == 0).await;
             if tokio::time::timeout(
@@ -256,6 +261,7 @@ impl Server {
             .await
             .is_err()
                 && !fleet.is_busy()
+                && !scripts.is_busy()
             {
                 return;
             }

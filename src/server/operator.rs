@@ -90,6 +90,9 @@ pub struct Decide {
     pub id: String,
     pub verdict: Verdict,
     pub always: bool,
+    /// Whether the script that waits for it may go on calling that tool.
+    #[serde(default)]
+    pub for_run: bool,
 }
 
 pub(super) async fn answer(
@@ -174,6 +177,7 @@ pub(super) async fn answer(
                     store.read(|view| view.halt(tenant))?.as_ref(),
                 )
                 .map_err(StoreError::from)?;
+                server.services.scripts.announce();
                 fleet::follow_halt(&server.services).await?;
                 rpc::raw(&changed)
             }
@@ -207,7 +211,7 @@ fn parse<T: DeserializeOwned>(params: Option<Raw>) -> Result<T, ToolError> {
 
 async fn decide(
     session: &Session,
-    Decide { id, verdict, always }: Decide,
+    Decide { id, verdict, always, for_run }: Decide,
 ) -> Result<Request, ToolError> {
     let refused = |message: String| ToolError::Refused { message, details: json!({}) };
     let by = session.actor_without_project();
@@ -218,7 +222,11 @@ async fn decide(
             )
         };
         let approval = approvals::find(tx, by.scope.tenant, &id)?.ok_or_else(unknown)?;
-        if always && approval.config.is_empty() {
+        if for_run && !approvals::approve_for_run(tx, &approval, &by)? {
+            return Err(refused(
+                "no script is waiting for that call, so there is no run to approve it for".into(),
+            ));
+        } else if always && approval.config.is_empty() {
             return Err(refused(format!(
                 "the guard asked for this; to allow it for good, change the rule {} in {}",
                 approval.rule,
@@ -248,6 +256,7 @@ async fn decide(
         )?)
     });
     let decided = decided.await?;
+    session.server.services.scripts.announce();
     if always {
         session.server.pool.reload_confirmed();
     }

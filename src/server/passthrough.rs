@@ -197,6 +197,7 @@ async fn admit(
         tool: subject(&name),
         origin: None,
         finding: None,
+        delegates: false,
         redactor: Some(&slot.redactor),
     };
     // The others bring no content of their own, and come too often to be approved one by one.

@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::arguments::{self, Checked};
 use super::forward;
 use super::gate::Gate;
-use super::registry::{self, Native, Run};
+use super::registry::{self, Form, Native, Run};
+use super::scripts::ScriptCall;
 use super::session::Session;
 use super::setup::Setup;
 use crate::config::nearest;
@@ -22,7 +23,7 @@ use crate::managers::projects::{PERSONAL, Place};
 use crate::managers::tool::{Asks, Call, Effect, Prepared, ToolError};
 use crate::policy::permissions::DEFAULT_RULE;
 use crate::policy::redact::Redactor;
-use crate::proxy::Asker;
+use crate::proxy::{Asker, ChildStatus};
 use crate::rpc::{self, Object, Raw};
 use crate::store::{EventKind, NewEvent};
 
@@ -30,6 +31,7 @@ use crate::store::{EventKind, NewEvent};
 pub(super) struct Context {
     pub cancelled: CancellationToken,
     pub asker: Asker,
+    pub script: Option<Arc<ScriptCall>>,
 }
 
 pub(super) struct ToolCall {
@@ -75,8 +77,17 @@ pub(super) async fn call(
     params: Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
-    let (mut call, setup) = (ToolCall::new(params)?, session.setup());
-    let caller = super::hook::caller_of(session, &call);
+    let call = ToolCall::new(params)?;
+    run(session, super::hook::caller_of(session, &call), call, context).await
+}
+
+pub(super) async fn run(
+    session: &Arc<Session>,
+    caller: Arc<Caller>,
+    mut call: ToolCall,
+    context: &Context,
+) -> Result<Raw, Failure> {
+    let setup = session.setup();
     while let Some(tool) = registry::find(&call.name) {
         match native(session, &caller, &setup, tool, &mut call, context).await {
             Ok(Some(result)) => return Ok(result),
@@ -89,11 +100,14 @@ pub(super) async fn call(
         Err(error) => return Ok(text_error(&error.to_string())),
     };
     session.note_call(&place);
-    let mut cause = setup.config_error.clone();
+    let (mut cause, mut broken) = (setup.config_error.clone(), Vec::new());
     for slot in setup.children.owners(&call.name) {
         // An early call waits for its child, and is judged by what the child says now.
         match context.cancelled.run_until_cancelled(slot.running()).await {
             Some(Ok(_)) => {}
+            Some(Err(_)) if slot.is_plugin() && slot.catalogue().is_none() => {
+                broken.push(slot.status())
+            }
             Some(Err(error)) => {
                 cause = Some(format!("the server '{}' is not available: {error}", slot.name()))
             }
@@ -108,7 +122,11 @@ pub(super) async fn call(
                 .await;
         }
     }
-    let error = not_found(session, &setup, &place, &call.name, cause);
+    let mut error = not_found(session, &setup, &place, &call.name, cause);
+    for ChildStatus { id, error: fault, .. } in broken {
+        *error.message.to_mut() +=
+            &format!(" ({id} has not loaded: {})", fault.unwrap_or_default());
+    }
     if call.indirect { Ok(text_error(&error.message)) } else { Err(error.into()) }
 }
 
@@ -217,6 +235,7 @@ async fn native(
         place: &call.place,
         tool: subject,
         origin: None,
+        delegates: tool.delegates,
         finding,
         redactor: (!tool.private).then_some(&redactor),
     };
@@ -244,8 +263,8 @@ async fn native(
             started,
         );
     }
-    let mut output = outcome?;
-    if tool.is_prose {
+    let (mut output, form) = outcome?;
+    if form == Form::Prose {
         return Ok(Some(output));
     } else if call.place.is_personal && tool.in_project {
         let note = format!(
@@ -262,7 +281,7 @@ async fn run_until_done(
     call: &Call,
     arguments: &Raw,
     cancelled: &CancellationToken,
-) -> Result<Raw, ToolError> {
+) -> Result<(Raw, Form), ToolError> {
     let mut running = run(call, arguments);
     if let Some(outcome) = cancelled.run_until_cancelled(&mut running).await {
         return outcome;

@@ -22,7 +22,7 @@ pub fn markdown() -> String {
 
 fn section(tool: &Native) -> String {
     let effect = match tool.effect {
-        _ if tool.run.is_none() => "Policy judges the call that it holds.",
+        _ if tool.delegates => "Policy judges each call that it makes.",
         Effect::Reads => "Read-only.",
         Effect::Changes => "Changes state.",
         Effect::Destroys => "Destructive.",

@@ -15,6 +15,8 @@ use crate::managers::history::HistorySearch;
 use crate::managers::memory::{MemoryForget, MemoryList, MemorySearch, MemoryStore};
 use crate::managers::navigation::{NavGetMap, NavReadAnchor};
 use crate::managers::operations::{Prescribe, Report};
+use crate::managers::plugins::ReloadPlugins;
+use crate::managers::scripts::{Execute, ExecutionState, ToolsDescribe, ToolsSearch};
 use crate::managers::skills::{
     DocsArchitect, ExecuteSkill, FetchSkill, GetSkillHelp, ListRegistry, RefreshSkills,
     ResolveWorkflow, SearchSkills, SkillCreator, SkillDrift,
@@ -43,6 +45,11 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<DiscoverTools>(),
         Native::of::<DescribeTool>(),
         call_tool(),
+        Native::of::<Execute>(),
+        Native::of::<ExecutionState>(),
+        Native::of::<ToolsSearch>(),
+        Native::of::<ToolsDescribe>(),
+        Native::of::<ReloadPlugins>(),
         Native::of::<ProxyServerStatus>(),
         Native::of::<Prescribe>(),
         Native::of::<Report>(),
@@ -79,6 +86,9 @@ pub(super) fn find(name: &str) -> Option<&'static Native> {
 /// A [`Tool`] with its types erased.
 pub(super) struct Native {
     pub name: &'static str,
+    /// What a script calls it, if a script may.
+    pub method: Option<String>,
+    pub delegates: bool,
     pub title: &'static str,
     pub description: &'static str,
     pub effect: Effect,
@@ -98,8 +108,15 @@ pub(super) struct Native {
 }
 
 /// Takes checked arguments, and gives a JSON object.
-pub(super) type Run = Step<Raw>;
+pub(super) type Run = Step<(Raw, Form)>;
 type Step<T> = for<'a> fn(&'a Call, &'a Raw) -> BoxFuture<'a, Result<T, ToolError>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Structured,
+    /// A whole MCP result.
+    Prose,
+}
 
 /// Top-level fields have been checked, so an error here is about what they hold.
 fn parse<T: Tool>(arguments: &Raw) -> Result<T::Args, ToolError> {
@@ -122,6 +139,8 @@ fn call_tool() -> Native {
     });
     Native {
         name: CALL_TOOL,
+        method: None,
+        delegates: true,
         title: "Call Tool",
         description: "Run any tool that discover_tools finds, and get its result as it is.",
         // What it does is for the call that it holds to say.
@@ -145,6 +164,8 @@ impl Native {
     fn of<T: Tool>() -> Self {
         Self {
             name: T::NAME,
+            method: crate::proxy::methods([T::NAME].into_iter()).pop().filter(|_| !T::DELEGATES),
+            delegates: T::DELEGATES,
             title: T::TITLE,
             description: T::DESCRIPTION,
             effect: T::EFFECT,
@@ -157,12 +178,27 @@ impl Native {
             open_world: T::OPEN_WORLD,
             is_prose: TypeId::of::<T::Output>() == TypeId::of::<Prose>(),
             input_schema: schema::of_arguments::<T::Args>(T::IN_PROJECT),
-            result_schema: schema::of_result::<T::Output>,
+            result_schema: if TypeId::of::<T::Output>() == TypeId::of::<Prose>() {
+                Value::default
+            } else {
+                schema::of_result::<T::Output>
+            },
             prepare: (T::ASKS != Asks::Never).then_some(|call, arguments| {
                 Box::pin(async { T::prepare(call, parse::<T>(arguments)?).await })
             }),
             run: Some(|call, arguments| {
-                Box::pin(async { Ok(rpc::raw(&T::run(call, parse::<T>(arguments)?).await?)) })
+                Box::pin(async {
+                    let output = T::run(call, parse::<T>(arguments)?).await?;
+                    let form = if TypeId::of::<T::Output>() == TypeId::of::<Prose>() {
+                        Form::Prose
+                    } else {
+                        Form::Structured
+                    };
+                    Ok(T::as_prose(&output).map_or_else(
+                        || (rpc::raw(&output), form),
+                        |prose| (rpc::raw(&prose), Form::Prose),
+                    ))
+                })
             }),
         }
     }
@@ -185,14 +221,17 @@ impl Native {
 
     /// Its entry in `tools/list`.
     pub fn listing(&self) -> Object {
-        let does_anything = self.run.is_none();
-        let annotations = json!({
-            "title": self.title,
-            "readOnlyHint": self.effect == Effect::Reads && !does_anything,
-            "destructiveHint": self.effect == Effect::Destroys || does_anything,
-            "idempotentHint": self.idempotent,
-            "openWorldHint": self.open_world,
-        });
+        let does_anything = self.delegates;
+        let read_only = self.effect == Effect::Reads && !does_anything;
+        let mut annotations = json!({"title": self.title, "readOnlyHint": read_only, "openWorldHint": self.open_world});
+        // To keep the list small, a hint is left out where MCP gives it no meaning, or has it as its default.
+        if !read_only {
+            annotations["destructiveHint"] =
+                (self.effect == Effect::Destroys || does_anything).into();
+        }
+        if self.idempotent {
+            annotations["idempotentHint"] = true.into();
+        }
         let listing =
             Object::default().with("name", self.name).with("description", self.description);
         listing.with("inputSchema", &self.input_schema).with("annotations", &annotations)

@@ -24,7 +24,7 @@ use crate::policy::rate::Failures;
 use crate::proxy::{Client, Era};
 use crate::rpc::Outbox;
 use crate::store::{
-    Actor, EventKind, HolderId, NewEvent, SessionId, Taker, TenantId, generate_secret,
+    Actor, EventKind, HolderId, NewEvent, Seq, SessionId, Taker, TenantId, generate_secret,
 };
 
 const ROOTS_PATIENCE: Duration = Duration::from_secs(3);
@@ -45,6 +45,8 @@ pub(super) struct Session {
     /// Ends all that is left.
     pub ended: CancellationToken,
     pub process: Option<Process>,
+    /// The last event before it began.
+    pub first_event: Seq,
     caller: OnceLock<Arc<Caller>>,
     /// The caller as the hooks of its host know it.
     followed: Mutex<Option<Arc<Caller>>>,
@@ -88,6 +90,7 @@ impl Session {
             winding_down: server.stopping.child_token(),
             ended: CancellationToken::new(),
             process,
+            first_event: *server.services.store.head().borrow(),
             caller: OnceLock::new(),
             followed: Mutex::default(),
             root: watch::Sender::new(Root::Known(None)),
@@ -95,6 +98,20 @@ impl Session {
             started_as: OnceLock::new(),
             activity_noted: Mutex::new(None),
         }
+    }
+
+    /// A session with no client, for work that a caller has left behind.
+    pub fn unattended(server: &Arc<Server>, greeting: Greeting, caller: Caller) -> Self {
+        let session = Self::new(server, greeting, None, Outbox::new(tokio::io::sink()).0);
+        Self { caller: Arc::new(caller).into(), ..session }
+    }
+
+    /// Takes over another session's children, which then stay for as long as either does.
+    pub fn share(&self, other: &Self, setup: Arc<Setup>) {
+        self.list_state.lock().cached.clone_from(&other.list_state.lock().cached);
+        self.client.state.lock().capabilities.clone_from(&other.client.state.lock().capabilities);
+        setup.children.share_with(&self.client);
+        *self.current_setup.lock() = Some(setup);
     }
 
     pub fn is_relay(&self) -> bool {
@@ -252,9 +269,12 @@ impl Session {
     /// When it is the server that leaves, the client keeps its claims and its session goes on.
     pub async fn end(&self, client_left: bool) {
         if client_left && matches!(self.greeting.role, Role::Relay | Role::Run) {
-            if let Err(error) =
-                claims::release_with_process(&self.server.services, &self.caller()).await
-            {
+            let (services, caller) = (&self.server.services, self.caller());
+            let released = match services.scripts.acts_for(caller.holder.id) {
+                true => claims::leave_to_scripts(services, &caller).await,
+                false => claims::release_with_process(services, &caller).await,
+            };
+            if let Err(error) = released {
                 tracing::warn!("claims will lapse with their process instead: {error}");
             }
             if let Some(actor) = self.started_as.get().cloned() {

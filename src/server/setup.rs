@@ -1,12 +1,14 @@
 //! A session's workspace, settings and children, kept in step with the files.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::registry;
 use super::session::Session;
 use super::workspace::Workspace;
-use crate::config::Settings;
+use crate::config::{PluginFiles, Settings, plugins_folder};
 use crate::policy::permissions::Permissions;
 use crate::proxy::{Children, PROMPTS_CHANGED, Plan, RESOURCES_CHANGED, TOOLS_CHANGED};
 use crate::store::{Actor, ProjectId, Scope};
@@ -21,6 +23,10 @@ pub(super) struct Setup {
     pub workspace: Arc<Workspace>,
     pub settings: Settings,
     pub children: Children,
+    /// What scripts call each of them.
+    pub namespaces: Vec<String>,
+    /// Their folder, what was in it, and how often they had been reloaded.
+    plugins: (PathBuf, PluginFiles, u64),
     pub config_error: Option<String>,
     policy_error: Option<String>,
     made: tokio::time::Instant,
@@ -47,7 +53,13 @@ impl Session {
         let mut current = self.current_setup.lock();
         let workspace = self.server.workspaces.current(&self.config_path);
         let is_current = |setup: &&Arc<Setup>| {
-            Arc::ptr_eq(&setup.workspace, &workspace) || self.ended.is_cancelled()
+            let (folder, files, reloads) = &setup.plugins;
+            let has_same_plugins = || {
+                *files == PluginFiles::find(folder)
+                    && *reloads == self.server.services.plugin_reloads.load(Ordering::Relaxed)
+            };
+            Arc::ptr_eq(&setup.workspace, &workspace) && has_same_plugins()
+                || self.ended.is_cancelled()
         };
         if let Some(setup) = current.as_ref().filter(is_current) {
             return Arc::clone(setup);
@@ -70,7 +82,13 @@ impl Session {
         let mut env = workspace.dotenv.clone();
         env.extend(self.greeting.env.clone());
         let settings = Settings::from_environment(&env);
+        let folder = plugins_folder(&self.config_path, &env);
+        let (files, reloads) = (
+            PluginFiles::find(&folder),
+            self.server.services.plugin_reloads.load(Ordering::Relaxed),
+        );
         let plan = Plan {
+            plugins: &files.entries(&env, reloads),
             config_path: &workspace.path,
             config: &workspace.config,
             env: &env,
@@ -97,6 +115,8 @@ impl Session {
                 .ok()
                 .and_then(|permissions| permissions.check(&settings).err()),
             made: tokio::time::Instant::now(),
+            namespaces: crate::proxy::namespaces(children.0.iter().map(|slot| slot.name())),
+            plugins: (folder, files, reloads),
             children,
             settings,
             workspace,
@@ -122,13 +142,22 @@ impl Session {
         // EVOKORE's users wait for this line.
         self.client.report("Proxy bootstrap complete");
         super::skills::prepare_search(&self).await;
+        let mut is_telling = false;
         loop {
-            tokio::time::sleep(POLL).await;
-            let latest = self.setup();
-            if !Arc::ptr_eq(&setup, &latest) {
-                latest.children.complete_catalogues().await;
+            setup.start_plugins().await;
+            if setup.children.plugins().next().is_some()
+                && !std::mem::replace(&mut is_telling, true)
+            {
+                let session = Arc::clone(&self);
+                tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+                    super::plugins::tell_events(&session).await
+                }));
             }
-            setup = latest;
+            while Arc::ptr_eq(&setup, &self.setup()) {
+                tokio::time::sleep(POLL).await;
+            }
+            setup = self.setup();
+            setup.children.complete_catalogues().await;
         }
     }
 }

@@ -20,10 +20,11 @@ use crate::managers::discovery::{
 };
 use crate::managers::operations::{Prescribe, Report};
 use crate::managers::skills;
-use crate::managers::tool::Tool;
+use crate::managers::tool::{Call, Tool};
 use crate::policy::permissions::{Level, Subject};
-use crate::proxy::{Catalogue, ChildStatus, Era, TOOLS_CHANGED};
+use crate::proxy::{Catalogue, ChildStatus, Era, NATIVE_NAMESPACE, TOOLS_CHANGED};
 use crate::rpc::{self, Object, Raw};
+use crate::store::ExecutionId;
 
 /// The most that every client takes.
 const MAX_LISTED: usize = 40;
@@ -35,7 +36,7 @@ type Cached = (Arc<Setup>, Vec<Arc<Catalogue>>, Arc<Inventory>);
 
 #[derive(Default)]
 pub(super) struct ListState {
-    cached: Option<Cached>,
+    pub cached: Option<Cached>,
     activated: HashSet<String>,
     first_listed: Option<Instant>,
     described: bool,
@@ -55,12 +56,16 @@ fn offer(
     setup: &Setup,
     tool: Subject,
     server: Option<&str>,
+    path: Option<String>,
     mut listing: Object,
 ) -> Option<Offered> {
-    let level = setup
-        .permissions()
-        .map_or(Level::Allow, |permissions| permissions.decide(tool, &setup.settings).level);
-    if level == Level::Ask && tool.name != CALL_TOOL {
+    let level = |tool| {
+        setup
+            .permissions()
+            .map_or(Level::Allow, |permissions| permissions.decide(tool, &setup.settings).level)
+    };
+    let (level, asks) = (level(tool), level(Subject { indirect: true, ..tool }) == Level::Ask);
+    if level == Level::Ask && path.is_some() {
         let mut schema: Value = listing.get("inputSchema")?;
         schema["properties"][TOKEN_ARGUMENT] = json!({"type": "string", "description": "The token from a refusal, once a person has approved it"});
         listing.set("inputSchema", &schema);
@@ -71,12 +76,21 @@ fn offer(
         alias,
         server: server.map(str::to_owned),
         listing,
+        path,
+        asks,
+        child: None,
+        result_schema: None,
     })
 }
 
 pub(super) fn inventory(session: &Session, setup: &Arc<Setup>) -> Arc<Inventory> {
-    let known: Vec<_> =
-        setup.children.0.iter().filter_map(|slot| Some((slot, slot.catalogue()?))).collect();
+    let known: Vec<_> = setup
+        .children
+        .0
+        .iter()
+        .zip(&setup.namespaces)
+        .filter_map(|child| Some((child, child.0.catalogue()?)))
+        .collect();
     let mut state = session.list_state.lock();
     if let Some((of_setup, of_catalogues, inventory)) = &state.cached
         && Arc::ptr_eq(of_setup, setup)
@@ -87,15 +101,29 @@ pub(super) fn inventory(session: &Session, setup: &Arc<Setup>) -> Arc<Inventory>
     {
         return Arc::clone(inventory);
     }
-    let native = registry::TOOLS
-        .iter()
-        .filter_map(|tool| offer(setup, tool.subject(), None, tool.listing()));
-    let proxied = known.iter().flat_map(|(slot, catalogue)| {
-        catalogue.tools.iter().filter_map(|tool| {
-            offer(setup, tool.subject(false), Some(slot.name()), tool.listing.clone())
+    let native = registry::TOOLS.iter().filter_map(|tool| {
+        let path = tool.method.as_ref().map(|method| format!("{NATIVE_NAMESPACE}.{method}"));
+        Some(Offered {
+            result_schema: Some(tool.result_schema),
+            ..offer(setup, tool.subject(), None, path, tool.listing())?
         })
     });
-    let inventory = Arc::new(Inventory::new(native.chain(proxied).collect()));
+    let proxied = known.iter().flat_map(|((slot, namespace), catalogue)| {
+        catalogue.tools.iter().filter_map(move |tool| {
+            let offered = offer(
+                setup,
+                tool.subject(false),
+                Some(slot.name()),
+                Some(format!("{namespace}.{}", tool.method)),
+                tool.listing.clone(),
+            )?;
+            Some(Offered { child: Some(Arc::clone(tool)), ..offered })
+        })
+    });
+    let mut names = HashSet::new();
+    let inventory = Arc::new(Inventory::new(
+        native.chain(proxied).filter(|tool| names.insert(tool.name.clone())).collect(),
+    ));
     state.cached = Some((
         Arc::clone(setup),
         known.into_iter().map(|(_, catalogue)| catalogue).collect(),
@@ -269,6 +297,14 @@ impl Toolbox for Session {
 
     fn settings(&self) -> Settings {
         self.setup().settings.clone()
+    }
+
+    fn start_script(&self, call: &Call, code: String) -> ExecutionId {
+        super::scripts::start(self, call, code)
+    }
+
+    fn start_plugins(&self) -> BoxFuture<'_, Vec<(ChildStatus, usize)>> {
+        Box::pin(async { self.setup().start_plugins().await })
     }
 
     fn skill_setting(&self) -> skills::Setting {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{Key, Record};
 use super::tables::Table;
-use super::{Actor, Digest, StoreError, TenantId, Time, Tx, View};
+use super::{Actor, Digest, ExecutionId, StoreError, TenantId, Time, Tx, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,6 +30,8 @@ pub struct Approval {
     /// For a child's tool: its server, and its own name there.
     pub origin: Option<(String, String)>,
     pub signature: String,
+    /// The script that waits for it.
+    pub execution: Option<ExecutionId>,
     pub verdict: Verdict,
     pub requested_at: Time,
     pub expires_at: Time,

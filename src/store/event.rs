@@ -85,6 +85,10 @@ event_kinds! {
     JobEnd = "job.end",
     RunStart = "run.start",
     RunEnd = "run.end",
+    ScriptStart = "script.start",
+    ScriptEnd = "script.end",
+    /// A plugin has emitted an event.
+    Plugin = "plugin",
 }
 
 impl std::fmt::Display for EventKind {

@@ -43,6 +43,11 @@ uuid_id!(
     NoteId
 );
 
+uuid_id!(
+    /// One run of a script.
+    ExecutionId
+);
+
 impl ProjectId {
     /// Stands in for the project of what all of a tenant's projects share.
     pub const GLOBAL: Self = Self(Uuid::nil());

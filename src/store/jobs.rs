@@ -110,6 +110,8 @@ pub struct Job {
     pub has_claimed: bool,
     pub after: Vec<JobId>,
     pub holder: HolderId,
+    /// The holder of the job that has launched it, whose claims do not stand in its way.
+    pub parent: Option<HolderId>,
     /// It starts only while fewer jobs than this are running.
     pub slots: usize,
     pub state: JobState,

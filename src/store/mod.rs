@@ -10,6 +10,7 @@ mod codec;
 mod copy;
 mod error;
 mod event;
+mod executions;
 mod file;
 mod ids;
 mod jobs;
@@ -45,9 +46,11 @@ pub use self::checkpoint::{Checkpoint, Reach, Signer, is_signed};
 pub use self::claims::{Claim, ClaimId, Footprint, Life, Resource, Taker};
 pub use self::error::{StoreError, silence_damage};
 pub use self::event::{Actor, Body, Digest, Envelope, EventKind, NewEvent};
+pub use self::executions::{Execution, ExecutionStatus};
 use self::file::StoreFile;
 pub use self::ids::{
-    HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time, generate_secret,
+    ExecutionId, HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time,
+    generate_secret,
 };
 pub use self::jobs::{
     Job, JobId, JobState, MAX_OUTPUT_BYTES, Orchestration, Purpose, RunId, Worktree,

@@ -2,13 +2,20 @@
 
 use super::codec::{Key, Record};
 use super::tables::Table;
-use super::{JobId, RunId, StoreError, TenantId, Tx, View};
+use super::{ExecutionId, JobId, RunId, StoreError, TenantId, Tx, View};
 
 /// What a sealed record belongs to.
 #[derive(Clone, Copy, Debug)]
 pub enum Seal {
     Job(TenantId, JobId),
+    /// Its plan. Wiping it wipes its results too.
     Run(TenantId, RunId),
+    Result(TenantId, RunId, JobId),
+    /// Wiping it wipes its journal too.
+    Script(TenantId, ExecutionId),
+    /// One row of a script's journal.
+    Journal(TenantId, ExecutionId, u64),
+    Report(TenantId, ExecutionId),
 }
 
 impl Seal {
@@ -17,6 +24,10 @@ impl Seal {
         match self {
             Self::Job(tenant, id) => Key::new().tenant(tenant).bytes([0]).number(id.0).0,
             Self::Run(tenant, id) => Key::new().tenant(tenant).bytes([1]).number(id.0).0,
+            Self::Result(tenant, run, job) => Key(Self::Run(tenant, run).name()).number(job.0).0,
+            Self::Script(tenant, id) => Key::new().tenant(tenant).bytes([2]).bytes(id.0).0,
+            Self::Journal(tenant, id, row) => Key(Self::Script(tenant, id).name()).number(row).0,
+            Self::Report(tenant, id) => Key::new().tenant(tenant).bytes([3]).bytes(id.0).0,
         }
     }
 }
@@ -35,6 +46,7 @@ impl Tx<'_> {
     }
 
     pub fn wipe(&mut self, seal: Seal) -> Result<(), StoreError> {
-        self.delete(Table::Sealed, &Key(seal.name()))
+        let own = Key(seal.name());
+        self.delete_range(Table::Sealed, &own, own.successor().as_ref()).map(drop)
     }
 }

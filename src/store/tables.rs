@@ -82,6 +82,8 @@ tables! {
     JobNews = "job_news",
     /// tenant, id → `Orchestration`
     Runs = "runs",
+    /// whether ended, id, tenant → `Execution`
+    Executions = "executions",
     /// `Seal` → ciphertext
     Sealed = "sealed",
 }

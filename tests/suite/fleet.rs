@@ -143,6 +143,7 @@ fn a_lease_is_taken_first_and_freed_with_the_last_process() {
                 .contains("held by 'FA-001'")
         );
     }
+    sandbox.fails(1, &["claim", "release", "--force", "src"]);
     assert!(sandbox.agent("editor").tries_edit("src/c.rs").starts_with("deny"));
     let stopped = client.call("fleet_release", json!({"agentId": id}));
     assert_eq!((&stopped["state"], &stopped["exitCode"]), (&json!("stopped"), &json!(143)));
@@ -224,6 +225,30 @@ fn a_flood_is_bounded_and_unread_input_holds_nothing_up() {
 }
 
 #[test]
+fn a_mentioned_key_and_a_prompt_hide_nothing() {
+    let sandbox = allowing(Sandbox::new());
+    let mut client = Client::start(sandbox.program(BINARY).env("PW", "s3cr3t"));
+    let script = "echo no -----BEGIN RSA PRIVATE KEY----- here; echo using $DB_PASSWORD; printf 'Continue? '; sleep 600";
+    let id =
+        spawn(&mut client, script, json!({"env": {"DB_PASSWORD": "${PW}", "OTHER": "a-literal"}}));
+    eventually("the prompt shows", || {
+        status(&mut client, &id)["output"] == "no [REDACTED] here\nusing [REDACTED]\nContinue? "
+    });
+    assert!(!sandbox.ok(&["export"]).contains("a-literal"));
+}
+
+#[test]
+fn a_job_can_launch_another_on_its_own_files() {
+    let sandbox = allowing(Sandbox::with_git());
+    sandbox.write("project/inner.sh", format!("{BINARY} fleet run --wait -r src/a -- echo inner"));
+    assert!(
+        sandbox
+            .ok(&["fleet", "run", "--wait", "-r", "src", "--", "sh", "inner.sh"])
+            .starts_with("inner\n")
+    );
+}
+
+#[test]
 fn a_halt_stops_jobs_and_holds_the_queue() {
     let sandbox = allowing(Sandbox::new());
     let mut client = client_with(&sandbox, &[("PANEL_MAX_CONCURRENCY", "1")]);
@@ -241,16 +266,13 @@ fn a_halt_stops_jobs_and_holds_the_queue() {
 fn a_killed_keeper_or_a_stopped_server_leaves_no_process() {
     let sandbox = allowing(Sandbox::new());
     let mut client = sandbox.client();
-    let id = spawn(
-        &mut client,
-        "echo $PPID >> ~/pids; echo $$ >> ~/pids; exec sleep 600",
-        json!({"resource": "a"}),
-    );
-    signal(pids(&sandbox, 2)[0], Signal::KILL);
+    let id =
+        spawn(&mut client, &format!("echo $PPID >> ~/pids; {SPREAD}"), json!({"resource": "a"}));
+    signal(pids(&sandbox, 4)[0], Signal::KILL);
     assert_eq!(ended(&mut client, &id)["state"], "lost");
-    eventually("its process has gone", || !is_running(pids(&sandbox, 2)[1]));
+    eventually("its processes have gone", || !pids(&sandbox, 4).into_iter().any(is_running));
     let id = spawn(&mut client, SPREAD, json!({"resource": "a"}));
-    let pids = pids(&sandbox, 5);
+    let pids = pids(&sandbox, 7);
     sandbox.ok(&["stop"]);
     assert!(!pids.into_iter().any(is_running));
     assert_eq!(status(&mut client, &id)["why"], "the server was stopped");

@@ -83,8 +83,8 @@ fn one_approval_shows_and_covers_the_whole_plan() {
     let sandbox = Sandbox::new();
     let mut client = sandbox.client();
     let agents = [
-        sh("echo first-part", json!({"agentLabel": "a-1", "ttlMs": 5})),
-        sh("echo $EVOKORE_RESULT_A_1 too", json!({"dependsOn": ["a-1"]})),
+        sh("echo first-part token=a", json!({"agentLabel": "a-1", "ttlMs": 5})),
+        sh("echo $EVOKORE_RESULT_A_1 too | tr = +", json!({"dependsOn": ["a-1"]})),
     ];
     let mut plan = json!({"name": "two", "agents": agents});
     let token =
@@ -96,7 +96,7 @@ fn one_approval_shows_and_covers_the_whole_plan() {
     let run = client.call("orchestration_status", json!({"runId": "ORCH-001", "waitMs": 50_000}));
     assert_eq!(
         (&run["status"], &run["agents"][1]["output"]),
-        (&json!("succeeded"), &json!("first-part too\n"))
+        (&json!("succeeded"), &json!("first-part token+a too\n"))
     );
     assert!(
         client

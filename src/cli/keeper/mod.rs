@@ -127,8 +127,7 @@ impl Keeper {
             // A process outside the tree may have been handed the pipes.
             let _ = timeout(TICK, streams).await;
         }
-        let (output, result) = printed.finish();
-        Ok(Ending { exit_code, fault, output, result })
+        Ok(Ending { exit_code, fault, ..printed.finish() })
     }
 
     /// Waits until nothing of the job is left. What outlives its first process is ended.

@@ -3,13 +3,15 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
-use crate::managers::fleet::keeper::{MAX_RESULT_BYTES, Program};
+use crate::managers::fleet::keeper::{Ending, MAX_RESULT_BYTES, Program};
 use crate::policy::redact::Redactor;
 use crate::store::MAX_OUTPUT_BYTES;
 
 const BYTES_PER_SECOND: f64 = 256e3;
 /// A line is held until it is whole, so that a secret in it is too; but not past this.
 const MAX_LINE_BYTES: usize = 64 << 10;
+/// Nor after this much silence, as at a prompt.
+const PROMPT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub(super) struct Printed {
     redactor: Redactor,
@@ -24,6 +26,7 @@ struct State {
     stdout: Tail,
     has_news: bool,
     sent: Instant,
+    printed: Instant,
 }
 
 /// The end of a stream, and how much came before it.
@@ -81,6 +84,7 @@ impl Printed {
             stdout: Tail::new(MAX_RESULT_BYTES),
             has_news: false,
             sent: Instant::now(),
+            printed: Instant::now(),
         };
         Self {
             redactor: Redactor::knowing(&program.env).and(&lines),
@@ -90,8 +94,8 @@ impl Printed {
     }
 
     pub fn add(&self, bytes: &[u8], is_stdout: bool) {
-        let State { partial, lines, stdout, has_news, .. } = &mut *self.state.borrow_mut();
-        *has_news = true;
+        let State { partial, lines, stdout, has_news, printed, .. } = &mut *self.state.borrow_mut();
+        (*has_news, *printed) = (true, Instant::now());
         if is_stdout {
             stdout.add(bytes);
         }
@@ -105,6 +109,14 @@ impl Printed {
 
     pub fn due(&self) -> Option<String> {
         let state = &mut *self.state.borrow_mut();
+        for partial in state
+            .partial
+            .iter_mut()
+            .filter(|partial| !partial.is_empty() && state.printed.elapsed() > PROMPT_PATIENCE)
+        {
+            state.lines.add(&std::mem::take(partial));
+            state.has_news = true;
+        }
         let allowed = state.sent.elapsed().as_secs_f64() * BYTES_PER_SECOND;
         (state.has_news && state.lines.bytes.len().min(MAX_OUTPUT_BYTES) as f64 <= allowed).then(
             || {
@@ -115,14 +127,13 @@ impl Printed {
     }
 
     /// The rest of its output, and its result.
-    pub fn finish(&self) -> (String, String) {
+    pub fn finish(&self) -> Ending {
         let State { partial, lines, stdout, .. } = &mut *self.state.borrow_mut();
         partial.iter().for_each(|rest| lines.add(rest));
-        let result = if self.reports {
-            String::from_utf8_lossy(&stdout.bytes).into()
-        } else {
-            stdout.take(&self.redactor)
-        };
-        (lines.take(&self.redactor), result)
+        let text = self.redactor.known_only(&String::from_utf8_lossy(&stdout.bytes));
+        let exact_result =
+            text[text.ceil_char_boundary(text.len().saturating_sub(MAX_RESULT_BYTES))..].to_owned();
+        let result = if self.reports { text } else { stdout.take(&self.redactor) };
+        Ending { output: lines.take(&self.redactor), result, exact_result, ..Ending::default() }
     }
 }

@@ -107,9 +107,8 @@ impl Release {
         }
         let releasable = |claim: &mut Claim| {
             claim.identity == resource.identity
-                && (self.force
-                    || claim.life != Life::WithJob
-                        && (self.claimant.owns(claim) || self.claimant.has_edited(claim)))
+                && claim.life != Life::WithJob
+                && (self.force || self.claimant.owns(claim) || self.claimant.has_edited(claim))
         };
         let before = ended.len();
         for claim in live.extract_if(.., releasable) {
@@ -136,7 +135,7 @@ impl Release {
                 format!("{name} is not claimed by that name; '{agent}' holds {}.", claim.resource)
             }
             _ if claim.life == Life::WithJob => {
-                format!("{name} is held by the job {agent} until that ends.")
+                format!("{name} is held by the job {agent} until that ends or is stopped.")
             }
             _ if claim.id.holder == self.claimant.party.holder => {
                 format!("{name} is held by '{agent}' on this connection; give that agentId.")
@@ -161,6 +160,31 @@ pub async fn release_with_process(services: &Services, caller: &Caller) -> Resul
     released.await?;
     services.waiters.wake_behind(holder);
     Ok(())
+}
+
+/// Has the claims that were to end with the caller's process stay for its scripts.
+pub async fn leave_to_scripts(services: &Services, caller: &Caller) -> Result<(), StoreError> {
+    let (tenant, holder, process) = (caller.tenant, caller.holder.id, caller.holder.process);
+    let left = services.store.write(move |tx| {
+        let claims: Vec<_> = tx.claims_of(tenant, holder)?.collect::<Result<_, _>>()?;
+        claims
+            .into_iter()
+            .filter(|claim| claim.process == process)
+            .try_for_each(|claim| tx.put_claim(&Claim { process: None, ..claim }))
+    });
+    left.await
+}
+
+/// Releases what a caller that has gone has left to its scripts, and what they have claimed since.
+pub async fn release_after_scripts(services: &Services, caller: &Caller) -> Result<(), StoreError> {
+    let (tenant, holder) = (caller.tenant, caller.holder.id);
+    let released = services.store.write(move |tx| {
+        let claims: Vec<_> = tx.claims_of(tenant, holder)?.collect::<Result<_, _>>()?;
+        let mut left =
+            claims.iter().filter(|claim| claim.process.is_none() && claim.life != Life::WithJob);
+        left.try_for_each(|claim| end(tx, claim, EventKind::ClaimRelease, "its script ended", None))
+    });
+    released.await.map(|()| services.waiters.wake_behind(holder))
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

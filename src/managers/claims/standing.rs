@@ -85,8 +85,13 @@ impl Claimant {
 
     pub fn of_job(job: &Job) -> Self {
         let (id, name) = (job.holder, job.id.to_string());
-        let holder =
-            Holder { id, ancestors: Vec::new(), process: None, handle: None, has_agents: true };
+        let holder = Holder {
+            id,
+            ancestors: Vec::from_iter(job.parent),
+            process: None,
+            handle: None,
+            has_agents: true,
+        };
         Self {
             party: Party { holder: id, agent: None },
             name,

@@ -50,6 +50,8 @@ pub struct Ending {
     pub fault: Option<String>,
     pub output: String,
     pub result: String,
+    /// Without only the values of its own secrets, since redaction by pattern spoils code and JSON.
+    pub exact_result: String,
 }
 
 impl Ending {

@@ -98,6 +98,7 @@ pub(super) struct Draft {
     pub resources: Vec<Resource>,
     place: Arc<Place>,
     holder: HolderId,
+    launcher: HolderId,
     slots: usize,
 }
 
@@ -304,7 +305,23 @@ impl Draft {
         };
         let (place, resources) = resources(call, &spec).await?;
         let charge = Charge { program, retries: spec.retries.unwrap_or(0) };
-        Ok(Self { spec, charge, resources, place, holder, slots: call.toolbox.settings().slots })
+        Ok(Self {
+            spec,
+            charge,
+            resources,
+            place,
+            holder,
+            launcher: call.caller.holder.id,
+            slots: call.toolbox.settings().slots,
+        })
+    }
+
+    fn redactor(&self) -> Redactor {
+        Redactor::knowing(&self.charge.program.env).and(&self.charge.program.secrets)
+    }
+
+    pub fn shown_spec(&self) -> String {
+        self.redactor().value(&json!(self.spec)).to_string()
     }
 
     /// `name` is for its branch and its folder, which lies beside the repository.
@@ -338,7 +355,7 @@ impl Draft {
                 .collect();
         }
         charge.program.env.insert(AGENT_VARIABLE.into(), id.to_string());
-        let redactor = Redactor::knowing(&charge.program.env).and(&charge.program.secrets);
+        let redactor = self.redactor();
         let words =
             self.spec.words().into_iter().map(|word| redactor.text(&word)).collect::<Vec<_>>();
         let job = Job {
@@ -348,13 +365,19 @@ impl Draft {
             label: self.spec.agent_label.as_deref().map(|label| redactor.text(label)),
             command: redactor
                 .text(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()),
-            spec: redactor.value(&json!(self.spec)).to_string(),
+            spec: self.shown_spec(),
             dir: charge.program.dir.clone(),
             worktree,
             resources,
             has_claimed: false,
             after,
             holder: self.holder,
+            // A job that launches another would otherwise wait for its own claims.
+            parent: tx
+                .unfinished_jobs(JobState::Running)?
+                .flatten()
+                .map(|job| job.holder)
+                .find(|&holder| holder == self.launcher),
             slots: self.slots,
             state: JobState::Queued,
             cause: None,
@@ -431,7 +454,7 @@ pub(super) fn worktree_steps(
         .iter()
         .filter_map(|job| job.worktree.as_ref())
         .filter(|other| other.source == *source);
-    let merges = others.map(|other| {
+    let merges = others.clone().map(|other| {
         git(
             path,
             &[
@@ -446,13 +469,18 @@ pub(super) fn worktree_steps(
             ],
         )
     });
-    add.into_iter().chain(merges).collect()
+    let warn = r#"[ -z "$(git -C "$0" status --porcelain 2>/dev/null)" ] || echo "evokore: $0 has uncommitted changes, which are not merged""#;
+    let warnings = others.map(|other| Program {
+        command: ["sh", "-c", warn, &other.path].map(String::from).into(),
+        ..git(path, &[])
+    });
+    add.into_iter().chain(merges).chain(warnings).collect()
 }
 
 /// Gives a program the results of the jobs that it depends on: in variables, and in its input.
 pub(super) fn with_results(mut program: Program, job: &Job, before: &[Job]) -> Program {
     let mut results = indexmap::IndexMap::new();
-    for other in before {
+    for other in before.iter().filter(|other| job.after.contains(&other.id)) {
         let name = other
             .label
             .clone()

@@ -95,7 +95,7 @@ fn find(call: &Call, view: &View, field: &str, id: &str) -> Result<Orchestration
             ),
         )
     };
-    run.filter(|run| view::is_visible(call, &run.actor)).ok_or_else(unknown)
+    run.filter(|run| call.may_see(&run.actor)).ok_or_else(unknown)
 }
 
 fn jobs_of(view: &View, run: &Orchestration) -> Result<Vec<Job>, StoreError> {
@@ -202,13 +202,20 @@ impl Start {
         earlier.as_ref().map(check_resumable).transpose()?;
         let done = earlier.as_ref().map(|run| jobs_of(tx, run)).transpose()?.unwrap_or_default();
         // An agent is known by its label, or else by its place.
-        let kept = self.drafts.iter().enumerate().map(|(at, Draft { spec, .. })| {
+        let kept = self.drafts.iter().enumerate().map(|(at, draft @ Draft { spec, .. })| {
             let mut same = done.iter().enumerate().filter(|(place, job)| {
                 job.label == spec.agent_label && (job.label.is_some() || *place == at)
             });
-            same.find(|(_, job)| job.state == JobState::Succeeded).map(|(_, job)| job.id)
+            same.find(|(_, job)| job.state == JobState::Succeeded && job.spec == draft.shown_spec())
+                .map(|(_, job)| job.id)
         });
-        let kept: Vec<_> = kept.collect();
+        let mut kept: Vec<_> = kept.collect();
+        // What runs again outdates all that has built on it.
+        while let Some(at) = (0..kept.len()).find(|&at| {
+            kept[at].is_some() && self.before[at].iter().any(|&other| kept[other].is_none())
+        }) {
+            kept[at] = None;
+        }
         let mut fresh = launch::reserve(tx, tenant, kept.len())?.into_iter();
         let run = Orchestration {
             id: self.resumed.map_or_else(|| tx.next_run_id(tenant), Ok)?,

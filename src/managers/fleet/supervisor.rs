@@ -18,7 +18,9 @@ use super::launch::{self, Charge};
 use super::queue::{self, Advance};
 use crate::managers::Services;
 use crate::platform;
-use crate::store::{EventKind, Job, JobId, JobState, Seal, StoreError, TenantId, Time, Tx, View};
+use crate::store::{
+    EventKind, Job, JobId, JobState, Purpose, Seal, StoreError, TenantId, Time, Tx, View,
+};
 
 /// How soon a job that waits for a claim sees that it has ended.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -145,7 +147,9 @@ async fn take_over(services: &Arc<Services>) -> Result<(), StoreError> {
         (error.kind() == io::ErrorKind::WouldBlock).then_some(()).ok_or(error)?;
         sleep(RECHECK / 5).await;
     }
-    if !services.store.read(running)?.is_empty() {
+    let left = services.store.read(running)?;
+    left.iter().for_each(end_strays);
+    if !left.is_empty() {
         let lose = |tx: &mut Tx, job| {
             queue::finish(
                 tx,
@@ -207,11 +211,15 @@ async fn see_through(services: Arc<Services>, job: Job) {
     let (fleet, tenant, id) = (&services.fleet, job.tenant(), job.id);
     fleet.idle.lock().extend(keeper);
     let (ending, pid) = (Arc::new(ending), fleet.live(&job).and_then(|live| live.pid));
+    let shared = Arc::clone(&services);
     let record = move |tx: &mut Tx| {
         let Some(job) = tx.job(tenant, id)? else { return Ok(()) };
         let state = if job.cause.is_some() { JobState::Stopped } else { state };
         let (cause, result) = (job.cause.or(ending.fault.clone()), ending.result.clone());
         tx.add_output(tenant, id, &ending.output)?;
+        if let (Purpose::Agent(run), JobState::Succeeded) = (&job.purpose, state) {
+            shared.sealer.put(tx, Seal::Result(tenant, *run, id), &ending.exact_result)?;
+        }
         queue::finish(tx, Job { cause, result, pid, exit_code: ending.exit_code, ..job }, state)
     };
     // On a full disk its outcome waits for room.
@@ -245,15 +253,9 @@ impl Supervision {
     async fn attempts(&mut self) -> Result<(JobState, Ending), Loss> {
         let (services, tenant, id) = (Arc::clone(&self.services), self.job.tenant(), self.job.id);
         let (charge, before) = services.store.read(|view| {
-            let before: Vec<_> = self
-                .job
-                .after
-                .iter()
-                .filter_map(|&id| view.job(tenant, id).transpose())
-                .collect::<Result<_, _>>()?;
             Ok::<_, StoreError>((
                 services.sealer.get::<Charge>(view, Seal::Job(tenant, id))?,
-                before,
+                forerunners(&services, view, &self.job)?,
             ))
         })?;
         let charge = charge.ok_or(Loss::Sealed)?;
@@ -346,6 +348,7 @@ impl Supervision {
                 }
                 None => {
                     keeper.end().await;
+                    end_strays(job);
                     return Err(Loss::Keeper);
                 }
             }
@@ -359,4 +362,30 @@ fn must_stop(services: &Services, job: &Job) -> bool {
         .store
         .read(|view| view.job(job.tenant(), job.id))
         .is_ok_and(|job| job.is_some_and(|job| job.cause.is_some()))
+}
+
+/// All that a job depends on, directly or not, each with its exact result where that is sealed.
+fn forerunners(services: &Services, view: &View, job: &Job) -> Result<Vec<Job>, StoreError> {
+    let (mut ids, mut found) =
+        (job.after.iter().copied().collect::<indexmap::IndexSet<_>>(), Vec::new());
+    while let Some(mut other) =
+        ids.get_index(found.len()).map(|&id| view.job(job.tenant(), id)).transpose()?.flatten()
+    {
+        if let Purpose::Agent(run) = other.purpose {
+            other.result = services
+                .sealer
+                .get(view, Seal::Result(job.tenant(), run, other.id))?
+                .unwrap_or(other.result);
+        }
+        ids.extend(&other.after);
+        found.push(other);
+    }
+    Ok(found)
+}
+
+/// With its keeper killed, a daemon of a job's is known only by the holder in its environment.
+fn end_strays(job: &Job) {
+    platform::kill_carriers(crate::config::HOLDER_VARIABLE, |secret| {
+        crate::store::HolderId::of_secret(secret) == job.holder
+    });
 }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::store::{
-    Body, Envelope, EventKind, Facet, JobState, Lookup, Seq, StoreError, TenantId, Time, View,
+    Body, Envelope, EventKind, Facet, JobState, Lookup, Purpose, Seq, StoreError, TenantId, Time,
+    View,
 };
 
 // In thousandths, so that the edges of tiers are exact.
@@ -98,6 +99,8 @@ fn scores(view: &View, tenant: TenantId, session: &str) -> Result<Vec<Trust>, St
         let id = event.actor.agent.parse().ok().filter(|_| event.kind == EventKind::JobQueue);
         let Some(job) = id.map(|id| view.job(tenant, id)).transpose()?.flatten() else { continue };
         let outcome = match job.state {
+            // Reporting failed tests is no failure.
+            _ if matches!(job.purpose, Purpose::Worker { .. }) => continue,
             JobState::Succeeded => Some(SUCCESS),
             JobState::Failed => Some(FAILURE),
             _ => None,

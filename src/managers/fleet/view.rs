@@ -10,7 +10,7 @@ use super::supervisor::END_PATIENCE;
 use crate::managers::claims;
 use crate::managers::sessions::clip;
 use crate::managers::tool::{Call, ToolError};
-use crate::store::{Actor, Job, JobState, Purpose, StoreError, View};
+use crate::store::{Job, JobState, Purpose, StoreError, View};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,11 +67,6 @@ impl Part {
     pub const LISTED: Self = Self::Tail(512);
 }
 
-/// Agents see their own project's jobs, and commands all of them.
-pub(super) fn is_visible(call: &Call, actor: &Actor) -> bool {
-    actor.scope == call.place.scope || !call.caller.holder.has_agents
-}
-
 pub(super) fn find(call: &Call, view: &View, field: &str, id: &str) -> Result<Job, ToolError> {
     let job = id.parse().ok().map(|id| view.job(call.caller.tenant, id)).transpose()?.flatten();
     let unknown = || {
@@ -83,7 +78,7 @@ pub(super) fn find(call: &Call, view: &View, field: &str, id: &str) -> Result<Jo
             ),
         )
     };
-    job.filter(|job| is_visible(call, &job.actor)).ok_or_else(unknown)
+    job.filter(|job| call.may_see(&job.actor)).ok_or_else(unknown)
 }
 
 fn awaited(view: &View, job: &Job) -> Result<String, StoreError> {

@@ -209,6 +209,7 @@ impl Hook {
             config: String::new(),
             origin: None,
             signature: String::new(),
+            execution: None,
             verdict: Verdict::Pending,
             requested_at: now,
             expires_at: now.after_ms(self.settings.approval_life.as_millis() as u64),

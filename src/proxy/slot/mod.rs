@@ -22,8 +22,11 @@ use super::names::Naming;
 use super::peer::{ChildError, Peer};
 use crate::config::Launch;
 use crate::policy::redact::Redactor;
-use crate::rpc::Object;
-use crate::store::{Actor, Store, StoredCatalogue, Time};
+use crate::rpc::{self, Object};
+use crate::store::{Actor, EventKind, NewEvent, Store, StoredCatalogue, Time};
+
+/// Carries one of EVOKORE's events to a plugin, or from one.
+pub const PLUGIN_EVENT: &str = "notifications/evokore/event";
 
 /// After a failure, calls get its cause for this long before the child is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -121,6 +124,25 @@ impl Slot {
 
     pub fn name(&self) -> &str {
         &self.spec.naming.server
+    }
+
+    pub fn is_plugin(&self) -> bool {
+        self.spec.naming.is_plugin
+    }
+
+    /// Whether its entry takes this variable from the environment.
+    pub fn names_variable(&self, name: &str) -> bool {
+        self.spec.launch.as_ref().is_ok_and(|launch| launch.filled_in.contains_key(name))
+    }
+
+    /// A child that is not running misses it.
+    pub fn notify(&self, method: &str, params: &Object) {
+        self.child_if_running().inspect(|child| child.notify(method, params));
+    }
+
+    /// Ends the child, which is then started again.
+    pub fn restart(&self) {
+        self.child_if_running().inspect(|child| child.peer.closing.cancel());
     }
 
     /// The name under which one of its prompts is listed.
@@ -316,6 +338,16 @@ impl Slot {
         if method == TOOLS_CHANGED {
             self.state.lock().announced += 1;
             return self.tools_changed.notify_one();
+        }
+        if method == PLUGIN_EVENT {
+            let event = self.is_plugin().then(|| {
+                NewEvent::new(
+                    EventKind::Plugin,
+                    self.actor.clone(),
+                    &self.redactor.json(rpc::raw(&params).get()),
+                )
+            });
+            return event.into_iter().for_each(|event| self.store.observe(|| event));
         }
         let mut meta = Object::of(params.raw("_meta"));
         if meta.take(meta::SUBSCRIPTION_ID).is_some() {

@@ -87,6 +87,19 @@ impl Slot {
             // On a full disk the child can still be read from.
             Err(_) => catalogue::compare(&mut fresh, self.state.lock().stored.as_ref()),
         }
+        let shadowing: Vec<_> = names
+            .iter()
+            .filter(|name| self.is_plugin() && self.spec.naming.is_taken(name))
+            .map(String::as_str)
+            .collect();
+        let warning = warning.or_else(|| {
+            (!shadowing.is_empty()).then(|| {
+                format!(
+                    "left out, since a plugin cannot shadow a tool or use a server's prefix: {}",
+                    shadowing.join(", ")
+                )
+            })
+        });
         warning.as_ref().inspect(|warning| self.report(&format!("is at fault: {warning}")));
         self.adopt(fresh);
         let mut state = self.state.lock();

@@ -94,7 +94,7 @@ impl Set {
         self.corpus.iter().map(store).collect()
     }
 
-    fn offer_tools(&self, sandbox: &Sandbox) -> HashMap<String, Value> {
+    pub fn offer_tools(&self, sandbox: &Sandbox) -> HashMap<String, Value> {
         let servers = self.corpus.chunk_by(|a, b| a["server"] == b["server"]).enumerate();
         configure(
             sandbox,
