@@ -5,6 +5,7 @@ pub mod config;
 pub mod hooks;
 pub mod index;
 pub mod managers;
+pub mod outbound;
 pub mod platform;
 pub mod policy;
 pub mod proxy;

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::events::{Body, as_line};
 use super::peer::{ChildError, Peer, Respond};
 use crate::config::Launch;
+use crate::outbound::explain;
 use crate::rpc::Object;
 
 const SESSION: &str = "mcp-session-id";
@@ -27,14 +28,6 @@ pub(super) struct Http {
     /// The session's id and the protocol's version, once they are known.
     session_headers: Mutex<HeaderMap>,
     peer: Arc<Peer>,
-}
-
-/// The error with its causes, and without the URL, which may hold a secret.
-pub fn explain(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn is_event_stream(response: &Response) -> bool {

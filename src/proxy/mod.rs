@@ -22,7 +22,6 @@ pub use self::client::{
     Answer, Ask, Asker, Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED, in_subscription,
 };
 pub use self::era::{Era, meta};
-pub use self::http::explain;
 pub use self::listing::make_item_valid;
 use self::names::Naming;
 pub use self::names::{NATIVE_NAMESPACE, is_keyword, methods, namespaces};

@@ -229,7 +229,7 @@ impl Native {
             annotations["destructiveHint"] =
                 (self.effect == Effect::Destroys || does_anything).into();
         }
-        if self.idempotent {
+        if self.idempotent && !read_only {
             annotations["idempotentHint"] = true.into();
         }
         let listing =

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 pub(super) fn of_arguments<T: JsonSchema>(in_project: bool) -> Value {
     let mut schema = generate::<T>(SchemaSettings::draft07().for_deserialize());
-    let cwd = "The project, if not the start folder";
+    let cwd = "Project folder";
     if in_project {
         schema["properties"]["cwd"] = json!({"description": cwd, "type": "string"});
     }

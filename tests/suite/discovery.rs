@@ -26,7 +26,7 @@ fn a_small_list_reaches_every_tool() {
     let listed = names(&mut client);
     assert_eq!(
         listed[NATIVE_LISTED - 3..],
-        ["discover_tools", "describe_tool", "call_tool", "small_a", "small_b", "small_c"]
+        ["call_tool", "execute", "execution_status", "small_a", "small_b", "small_c"]
     );
     let found =
         client.call("discover_tools", json!({"query": "convert a currency"}))["tools"][0].take();

@@ -49,7 +49,7 @@ pub struct AcquireArgs {
     /// What you are doing, for those who are refused
     #[arg(long)]
     pub reason: Option<String>,
-    /// To renew a claim that came with a handle
+    /// To renew a claim that has one
     #[arg(long)]
     pub handle: Option<String>,
 }

@@ -28,7 +28,7 @@ pub struct ReleaseArgs {
     /// The name that you claimed it under
     #[arg(long = "agent", visible_alias = "agent-id", value_name = "NAME")]
     pub agent_id: Option<String>,
-    /// The handle that came with the claim, if any
+    /// Its handle, if it has one
     #[arg(long)]
     pub handle: Option<String>,
 }
@@ -47,7 +47,7 @@ pub struct ClaimRelease;
 impl Tool for ClaimRelease {
     const NAME: &str = "claim_release";
     const TITLE: &str = "Release Resource Claim";
-    const DESCRIPTION: &str = "Release a claim of yours when you have finished with the files.";
+    const DESCRIPTION: &str = "Release a claim of yours when you are done.";
     const EFFECT: Effect = Effect::Changes;
 
     type Args = ReleaseArgs;

@@ -115,7 +115,7 @@ impl Tool for HistorySearch {
     const NAME: &str = "history_search";
     const TITLE: &str = "Search Project History";
     const DESCRIPTION: &str = "See who did what in this project: tool calls, claims and memory \
-        changes as one timeline. Returns the newest 50 matches by default, oldest first.";
+        changes as one timeline. By default the newest 50.";
     const EFFECT: Effect = Effect::Reads;
     // Else a search for some text would put that text in the log.
     const PRIVATE: bool = true;

@@ -1,8 +1,5 @@
 //! Skills on the web: `fetch_skill` and `list_registry`.
 
-use std::net::IpAddr;
-use std::time::Duration;
-
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,95 +11,16 @@ use super::{Setting, SkillError, refusal};
 use crate::config::{Registry, without_bom};
 use crate::index::analysis::key_terms;
 use crate::managers::tool::{Asks, Call, Effect, Tool, ToolError};
-use crate::proxy::explain;
+use crate::outbound::Outbound;
 use crate::store::Origin;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_REDIRECTS: usize = 5;
 const MAX_INDEX_BYTES: u64 = 8 << 20;
 const MAX_SHOWN: usize = 200;
 
-fn is_public(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(address) => {
-            let is_reserved = matches!(
-                address.octets(),
-                [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
-            );
-            !(is_reserved
-                || address.is_private()
-                || address.is_loopback()
-                || address.is_link_local()
-                || address.is_documentation())
-        }
-        // Global unicast, without the ranges that carry an IPv4 address.
-        IpAddr::V6(address) => {
-            matches!(address.segments(), [0x2000..0x4000, ..])
-                && !matches!(address.segments(), [0x2002, ..] | [0x2001, 0 | 0xdb8, ..])
-        }
-    }
-}
-
-/// Each hop's addresses are checked, and then only those are connected to.
-async fn download(url: &str, limit: u64, allows_private: bool) -> Result<Vec<u8>, String> {
-    let mut url = Url::parse(url).map_err(|error| format!("it is not a URL ({error})"))?;
-    for _ in 0..=MAX_REDIRECTS {
-        let host = url
-            .host_str()
-            .filter(|_| ["http", "https"].contains(&url.scheme()))
-            .ok_or("only http and https are fetched")?;
-        let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        if !allows_private {
-            let found = tokio::net::lookup_host((
-                host.trim_matches(['[', ']']),
-                url.port_or_known_default().unwrap_or(0),
-            ))
-            .await;
-            let addresses: Vec<_> =
-                found.map_err(|error| format!("{host} was not found: {error}"))?.collect();
-            if !addresses.iter().all(|address| is_public(address.ip())) {
-                return Err(format!(
-                    "{host} is a private address; a person can allow those with EVOKORE_HTTP_ALLOW_PRIVATE=true"
-                ));
-            }
-            client = client.resolve_to_addrs(host, &addresses);
-        } else if ["localhost", "127.0.0.1", "[::1]"].contains(&host) {
-            client = client.no_proxy();
-        }
-        let mut response = client
-            .build()
-            .map_err(explain)?
-            .get(url.clone())
-            .send()
-            .await
-            .and_then(reqwest::Response::error_for_status)
-            .map_err(explain)?;
-        if response.status().is_redirection() {
-            let next = response
-                .headers()
-                .get("location")
-                .and_then(|next| url.join(next.to_str().ok()?).ok());
-            url = next
-                .filter(|next| next.scheme() == "https" || url.scheme() == "http")
-                .ok_or("it redirects to nowhere, or from https to http")?;
-            continue;
-        }
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(explain)? {
-            bytes.extend(chunk);
-            if bytes.len() as u64 > limit {
-                return Err(format!("it is over {} MiB", limit >> 20));
-            }
-        }
-        return Ok(bytes);
-    }
-    Err(format!("it redirects more than {MAX_REDIRECTS} times"))
-}
-
 async fn get(setting: &Setting, url: &str, limit: u64) -> Result<Vec<u8>, String> {
-    let fetched =
-        tokio::time::timeout(PATIENCE, download(url, limit, setting.allows_private)).await;
-    fetched.unwrap_or_else(|_| Err(format!("it took more than {PATIENCE:?}")))
+    async { Outbound::shared(setting.allows_private)?.get(url, limit).await }
+        .await
+        .map_err(|error| error.to_string())
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -355,17 +273,5 @@ impl Tool for ListRegistry {
         all.total = all.skills.len();
         all.skills.truncate(MAX_SHOWN);
         Ok(all)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_addresses_of_the_open_internet_are_public() {
-        let is_public = |text: &str| super::is_public(text.parse().unwrap());
-        for closed in "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.2 169.254.0.1 172.31.0.1 192.168.1.1 224.0.0.1 :: ::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: fc00::1 fe80::1".split(' ') {
-            assert!(!is_public(closed), "{closed}");
-        }
-        assert!(["100.128.0.1", "172.32.0.1", "2a00::1"].into_iter().all(is_public));
     }
 }
