@@ -111,13 +111,13 @@ rules:
     reason: That evokore command is for a person.
     instead: Ask the user to run it.
     match:
-      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker|runner !fleet|run|types|memory|claim|tasks|log|guard|call|skills
+      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker|runner|token|dashboard !fleet|run|types|memory|claim|tasks|log|guard|call|skills
       - evokore servers add|remove|enable|disable|import|confirm
       - evokore claim release --force
       - evokore skills install|update|remove|accept
       - evokore model use
       - evokore fleet run
-      - evokore --config
+      - evokore --config|--tenant|--workspace|--http
       - pkill|killall ... *evokore*
       - claude|codex|gemini mcp remove|rm|disable ... *evokore*
     stops:
@@ -131,6 +131,8 @@ rules:
       - evokore restore /tmp/copy
       - evokore erase --session a
       - evokore compact
+      - evokore token create; evokore dashboard
+      - evokore --tenant other memory list
       - evokore fleet run -- make; evokore keeper 1; evokore runner; evokore worker
       - evokore proxy -- server
       - evokore setup --remove

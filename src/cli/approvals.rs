@@ -41,20 +41,28 @@ pub(super) fn decide(context: &Context, decision: Decide) -> anyhow::Result<Exit
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn halt(context: &Context, reason: Option<String>) -> anyhow::Result<ExitCode> {
+pub(super) fn halt(
+    context: &Context,
+    reason: Option<String>,
+    caller: Option<String>,
+) -> anyhow::Result<ExitCode> {
     // Hooks obey at once, even if no server can start.
-    if !context.home.halt().exists() {
+    if caller.is_none()
+        && context.tenant.is_none()
+        && context.remote().is_none()
+        && !context.home.halt().exists()
+    {
         platform::create_private_dir(context.home.path())?;
         publish_halt(&context.home, Some(&Halt { since: Time::now(), reason: reason.clone() }))?;
     }
-    let changed: bool = context.link()?.client.call(HALT, &[reason])?;
+    let changed: bool = context.link()?.client.call(HALT, &[reason, caller])?;
     let said = "Halted. Agents can only read until `evokore resume`.";
     context.output().only(&json!({"halted": true, "changed": changed}), || [said])?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn resume(context: &Context) -> anyhow::Result<ExitCode> {
-    let changed: bool = context.link()?.client.call(RESUME, &json!({}))?;
+pub(super) fn resume(context: &Context, caller: Option<String>) -> anyhow::Result<ExitCode> {
+    let changed: bool = context.link()?.client.call(RESUME, &[None, caller])?;
     context.output().only(&json!({"halted": false, "changed": changed}), || {
         [if changed { "Resumed." } else { "Nothing was halted." }]
     })?;

@@ -12,7 +12,7 @@ use super::{Misuse, answer};
 use crate::managers::history::{Event, Filter, HistoryArgs, Viewpoint};
 use crate::managers::tool::ToolError;
 use crate::server::operator::FLUSH;
-use crate::store::{Loss, Reader, Seq, StoreError, TenantId, View};
+use crate::store::{Loss, Reader, Seq, StoreError, View};
 
 /// Events read in one snapshot. Output may block for hours, and no snapshot is held meanwhile.
 const PAGE: usize = 1000;
@@ -80,12 +80,13 @@ impl<'a> Archive<'a> {
         let (context, dir) = (self.context, self.context.base_dir());
         self.read(|view| {
             let from = Viewpoint {
-                tenant: TenantId::LOCAL,
+                tenant: context.tenant_id(view)?,
                 scopes: context.named_projects(view)?,
                 dir: &dir,
                 user_home: context.user_home.as_deref(),
             };
-            Ok(Filter::new(view, args.clone(), from)?)
+            let filter = Filter::new(view, args.clone(), from)?;
+            Ok(if context.tenant.is_some() { filter } else { filter.of_every_tenant() })
         })
     }
 

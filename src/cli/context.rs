@@ -7,13 +7,14 @@ use anyhow::{Context as _, bail};
 
 use super::link::{self, Link};
 use super::output::Output;
+use super::remote::Remote;
 use super::{Misuse, Options};
 use crate::config::{AGENT_VARIABLE, Environment, HOLDER_VARIABLE, Home, SESSION_VARIABLE};
 use crate::hooks::{HostContext, settings};
 use crate::managers::projects::{self, Site};
 use crate::server::greeting::{Greeting, Role};
 use crate::store::{
-    ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View, generate_secret,
+    LOCAL_TENANT, ProjectId, Reader, Scope, SessionId, StoreError, TenantId, View, generate_secret,
 };
 
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub(super) struct Context {
     pub json: bool,
     /// Whether `--home` was given.
     pub names_home: bool,
+    pub tenant: Option<String>,
     env: Environment,
     project: Option<String>,
     config: Option<PathBuf>,
@@ -52,7 +54,11 @@ impl Context {
         let home = path(options.home, "EVOKORE_HOME")
             .or(user_home.as_ref().map(|home| home.join(".evokore")));
         let home = Home::new(home.context("there is no home folder; set EVOKORE_HOME")?);
-        let config = path(options.config, "EVOKORE_MCP_CONFIG_PATH");
+        let tenant = options.tenant.filter(|name| name != LOCAL_TENANT);
+        let config = tenant
+            .as_ref()
+            .map(|name| home.tenant_config(name))
+            .or(path(options.config, "EVOKORE_MCP_CONFIG_PATH"));
         for path in [&dir, home.path()].into_iter().chain(config.as_deref()) {
             path.to_str().with_context(|| format!("the path {} is not UTF-8", path.display()))?;
         }
@@ -62,6 +68,7 @@ impl Context {
             user_home,
             json: options.json,
             names_home,
+            tenant,
             env,
             project: options.project,
             config,
@@ -69,7 +76,31 @@ impl Context {
     }
 
     pub fn at_home(&self, home: PathBuf) -> Self {
-        Self { home: Home::new(home), ..self.clone() }
+        Self { home: Home::new(home), ..self.local() }
+    }
+
+    pub fn in_no_tenant(&self) -> Self {
+        Self {
+            tenant: None,
+            config: self.config.clone().filter(|_| self.tenant.is_none()),
+            ..self.clone()
+        }
+    }
+
+    /// For what is done to this machine's own server, whatever `EVOKORE_URL` says.
+    pub fn local(&self) -> Self {
+        let mut local = self.clone();
+        local.env.insert("EVOKORE_URL".into(), String::new());
+        local
+    }
+
+    pub fn remote(&self) -> Option<Remote> {
+        Remote::named(&self.home, &self.env)
+    }
+
+    pub fn tenant_id(&self, view: &View) -> anyhow::Result<TenantId> {
+        let name = self.tenant.as_deref().unwrap_or(LOCAL_TENANT);
+        Ok(view.tenant(name)?.ok_or_else(|| Misuse(format!("there is no tenant {name}")))?.id)
     }
 
     pub fn output(&self) -> Output {
@@ -190,6 +221,9 @@ impl Context {
             user_home: self.user_home.clone(),
             config: self.config.clone(),
             env: self.env.clone(),
+            tenant: self.tenant.clone(),
+            site: None,
+            principal: None,
         }
     }
 
@@ -208,6 +242,11 @@ impl Context {
         &self,
         open: fn(&Path) -> Result<Reader, StoreError>,
     ) -> anyhow::Result<Option<Reader>> {
+        if let Some(Remote { url, .. }) = self.remote() {
+            bail!(
+                "this reads the store's file, which is on the machine of {url}. Run it there, or use the dashboard or `evokore call history_search`"
+            );
+        }
         let store = self.home.store();
         if !self.home.path().is_dir() {
             bail!("there is no evokore home at {}", self.home.path().display());
@@ -222,7 +261,7 @@ impl Context {
         if let Ok(dir) = self.directory(text) {
             return Ok(Some(vec![self.project_at(view, &dir)?]));
         }
-        let named = projects::named(view, TenantId::LOCAL, text)?;
+        let named = projects::named(view, self.tenant_id(view)?, text)?;
         if named.is_empty() {
             bail!(Misuse(format!(
                 "--project {text} is neither a directory nor a project in this home"
@@ -233,7 +272,8 @@ impl Context {
 
     /// A directory that the store does not know has a project with nothing in it.
     pub fn project_at(&self, view: &View, dir: &Path) -> anyhow::Result<Scope> {
-        let known = Site::of(dir, self.user_home.as_deref()).project(view, TenantId::LOCAL)?;
+        let known =
+            Site::of(dir, self.user_home.as_deref()).project(view, self.tenant_id(view)?)?;
         Ok(known
             .unwrap_or_else(|| Scope { tenant: TenantId::LOCAL, project: ProjectId::generate() }))
     }

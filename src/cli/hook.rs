@@ -229,9 +229,18 @@ fn send(
     report: Report,
     waits: bool,
 ) -> anyhow::Result<Reply> {
+    let (is_remote, mut sent) = (context.remote().is_some(), rpc::raw(&report));
+    if is_remote {
+        // The server is not told this machine's secrets, so it could not redact them.
+        sent = rpc::parse(
+            &crate::policy::redact::Redactor::knowing(&greeting.env).known_only(sent.get()),
+        )
+        .unwrap_or(sent);
+    }
     if !waits
+        && !is_remote
         && report.gaps.is_empty()
-        && link::post(&context.home, &greeting, HOOK, &report).is_ok()
+        && link::post(&context.home, &greeting, HOOK, &sent).is_ok()
     {
         return Ok(Reply::default());
     }
@@ -242,7 +251,7 @@ fn send(
     let asked = platform::within(SERVER_PATIENCE, move || {
         link::connect_or_start(&home, &greeting)?
             .client
-            .call(HOOK, &report)
+            .call(HOOK, &sent)
             .context("the event was not recorded")
     });
     asked.unwrap_or_else(|| Err(anyhow!("the server does not answer")))

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::Misuse;
 use super::output::warn;
+use super::remote::{Remote, from_afar};
 use crate::config::{Home, is_base_variable};
 use crate::managers::tool::Tool;
 use crate::platform::{self, Socket};
@@ -38,6 +39,12 @@ pub fn connect(
     patience: Duration,
 ) -> anyhow::Result<Option<Link>> {
     use io::ErrorKind::{ConnectionRefused, NotFound, TimedOut, WouldBlock};
+    if let Some(remote) = Remote::named(home, &greeting.env) {
+        let socket = remote.connect()?;
+        socket.set_read_timeout(Some(patience))?;
+        let mut client = Client::new(socket.try_clone()?, socket, warn);
+        return Ok(Some(Link { server: client.call(HELLO, &from_afar(greeting))?, client }));
+    }
     let socket = match platform::connect(&home.socket()) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
         socket => socket.map_err(|error| denied(home, &error))?,

@@ -27,6 +27,7 @@ mod model;
 mod output;
 mod proxy;
 mod relay;
+mod remote;
 mod repo;
 mod runner;
 mod script;
@@ -41,6 +42,7 @@ mod statusline;
 mod stop;
 mod summarize;
 mod tasks;
+mod tokens;
 mod verify;
 
 use std::io::{self, IsTerminal};
@@ -63,6 +65,9 @@ use crate::store::Verdict;
 struct Cli {
     #[command(flatten)]
     options: Options,
+    /// The same as `serve --http`
+    #[arg(long)]
+    http: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -80,6 +85,9 @@ struct Options {
     /// mcp.config.json in the home]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Act in this tenant of the server's, with its config file
+    #[arg(long, global = true, value_name = "NAME", visible_alias = "workspace")]
+    tenant: Option<String>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     json: bool,
@@ -179,9 +187,25 @@ enum Command {
         /// Shown to the agents
         #[arg(long)]
         reason: Option<String>,
+        /// Only this token's name, or this agent
+        #[arg(long, value_name = "NAME")]
+        caller: Option<String>,
     },
     /// Lift a halt
-    Resume,
+    Resume {
+        /// The one that named this caller
+        #[arg(long, value_name = "NAME")]
+        caller: Option<String>,
+    },
+    /// Make, list and revoke the tokens of callers over HTTP
+    #[command(subcommand)]
+    Token(tokens::Command),
+    /// Print and open a link that signs you in to the dashboard
+    Dashboard {
+        /// Only print it
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Explain the guard's verdict on a shell command
     Guard(guard::Args),
     /// Answer one event of an agent host, which runs this for you
@@ -263,6 +287,11 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context::new(cli.options, matches!(cli.command, Some(Command::Hook(_))))?;
     match cli.command {
+        None if cli.http
+            || context.env().get("EVOKORE_HTTP_MODE").is_some_and(|mode| mode == "true") =>
+        {
+            serve::run(&context, &serve::Args::http())
+        }
         None if io::stdin().is_terminal() => {
             Ok(Cli::command().print_help().map(|()| ExitCode::SUCCESS)?)
         }
@@ -311,11 +340,13 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             &context,
             Decide { id, verdict: Verdict::Denied, always: false, for_run: false },
         ),
-        Some(Command::Halt { reason }) => approvals::halt(&context, reason),
-        Some(Command::Resume) => approvals::resume(&context),
+        Some(Command::Halt { reason, caller }) => approvals::halt(&context, reason, caller),
+        Some(Command::Token(command)) => tokens::run(&context, command),
+        Some(Command::Dashboard { no_open }) => tokens::dashboard(&context, !no_open),
+        Some(Command::Resume { caller }) => approvals::resume(&context, caller),
         Some(Command::Status) => status::run(&context),
         Some(Command::Serve(args)) => serve::run(&context, &args),
-        Some(Command::Stop) => stop::run(&context),
+        Some(Command::Stop) => stop::run(&context.local()),
         Some(Command::Demo) => demo::run(&context),
     }
 }

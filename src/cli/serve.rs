@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 use super::context::Context;
 use super::link::{self, READY};
 use super::stop;
+use crate::config::{self, HttpSettings};
 use crate::managers::when;
 use crate::server::{self, Options, ServeError};
 
@@ -23,12 +24,36 @@ pub(super) struct Args {
     /// Exit after this long with no client, such as 10m
     #[arg(long, value_name = "DURATION", value_parser = when::parse_ms::<u64>)]
     idle_exit: Option<u64>,
+    /// Also serve MCP and the dashboard over HTTP; see docs/team.md for its variables
+    #[arg(long)]
+    http: bool,
     /// Started by a client, which holds the start lock and reads one line from stdout
     #[arg(long, hide = true)]
     for_client: bool,
 }
 
+impl Args {
+    pub fn http() -> Self {
+        Self { idle_exit: None, http: true, for_client: false }
+    }
+}
+
+/// One that a client has started opens no listener, whatever the home's `.env` says.
+fn http_settings(context: &Context, args: &Args) -> Result<Option<HttpSettings>, String> {
+    if args.for_client {
+        return Ok(None);
+    }
+    let mut env = config::parse_dotenv(
+        &config::read_file(&context.home.config().with_file_name(".env"))?.unwrap_or_default(),
+    );
+    env.extend(context.env().clone());
+    HttpSettings::from_environment(&env)
+        .map(|settings| (args.http || settings.is_on).then_some(settings))
+}
+
 pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
+    let context = &context.local();
+    let http = http_settings(context, args).map_err(super::Misuse)?;
     let filter =
         tracing_subscriber::filter::Targets::new().with_target("evokore", tracing::Level::INFO);
     let to_stderr =
@@ -56,6 +81,9 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
         idle_exit,
         model_cache: super::model::cache(context),
         user_home: context.user_home.clone(),
+        env: context.env().clone(),
+        dir: context.dir.clone(),
+        http,
     };
     let served = runtime.block_on(server::serve(context.home.clone(), options, ready));
     runtime.shutdown_background();

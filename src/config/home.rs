@@ -27,6 +27,29 @@ impl Home {
         self.0.join("mcp.config.json")
     }
 
+    /// Another tenant's config file, with its other files beside it.
+    pub fn tenant_config(&self, name: &str) -> PathBuf {
+        let is_plain = name.len() <= 64
+            && name.bytes().all(|byte| {
+                byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte)
+            });
+        let folder = if is_plain {
+            name.into()
+        } else {
+            format!("@{}", &blake3::hash(name.as_bytes()).to_hex()[..32])
+        };
+        if name == "local" {
+            self.config()
+        } else {
+            self.0.join("tenants").join(folder).join("mcp.config.json")
+        }
+    }
+
+    /// The token that is made when none is configured.
+    pub fn http_token(&self) -> PathBuf {
+        self.0.join("http.token")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.0.join("server.sock")
     }

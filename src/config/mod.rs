@@ -6,6 +6,7 @@ mod entry;
 mod file;
 mod front_matter;
 mod home;
+mod http;
 mod plugins;
 mod settings;
 
@@ -20,6 +21,7 @@ pub use self::entry::{Launch, Rate, ServerEntry, Transport, expand};
 pub use self::file::{ConfigFile, Group, Registry, Retention, SCHEMA, Visible};
 pub use self::front_matter::{Page, field_of, items};
 pub use self::home::Home;
+pub use self::http::{HttpSettings, JwtSettings};
 pub use self::plugins::{PLUGIN_PREFIX, PluginFiles, plugins_folder};
 pub use self::settings::{HookSettings, SandboxMode, SandboxSettings, Settings, TaskMode};
 

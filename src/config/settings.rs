@@ -6,6 +6,8 @@ use super::Environment;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Whether the caller is on another machine.
+    pub is_remote: bool,
     pub role: Option<String>,
     pub default_deny: bool,
     pub steering_mode: Option<String>,
@@ -62,15 +64,15 @@ pub struct SandboxSettings {
 }
 
 /// Reads `EVOKORE_*` variables by the rest of their names.
-struct Variables<'a>(&'a Environment);
+pub(super) struct Variables<'a>(pub &'a Environment);
 
 impl Variables<'_> {
-    fn text(&self, name: &str) -> Option<String> {
+    pub fn text(&self, name: &str) -> Option<String> {
         let value = self.0.get(&format!("EVOKORE_{name}"))?.trim();
         (!value.is_empty()).then(|| value.into())
     }
 
-    fn word(&self, name: &str) -> Option<String> {
+    pub fn word(&self, name: &str) -> Option<String> {
         self.text(name).map(|value| value.to_lowercase())
     }
 
@@ -83,7 +85,7 @@ impl Variables<'_> {
         self.text(name)?.parse().ok()
     }
 
-    fn ms(&self, name: &str) -> Option<Duration> {
+    pub fn ms(&self, name: &str) -> Option<Duration> {
         self.number(name).filter(|&ms| ms > 0).map(Duration::from_millis)
     }
 
@@ -139,6 +141,7 @@ impl Settings {
             slots: vars.number("PANEL_MAX_CONCURRENCY").unwrap_or(5).clamp(1, 50),
             silence: vars.ms("FLEET_SILENCE_MS").unwrap_or(Duration::from_secs(600)),
             untrusted_asks: vars.is_on("UNTRUSTED_ASKS"),
+            is_remote: false,
             role: vars.text("ROLE"),
             default_deny: vars.is_on("SECURITY_DEFAULT_DENY"),
             steering_mode: vars.word("STEERING_MODE"),

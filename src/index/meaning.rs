@@ -13,9 +13,7 @@ use super::json::text_of;
 use super::model::{Lane, Model, ModelError, ModelFiles};
 use super::vectors::{Closeness, Vectors};
 use crate::platform;
-use crate::store::{
-    ModelId, Note, Scope, Seq, Store, StoreError, TenantId, TextHash, Vector, View,
-};
+use crate::store::{ModelId, Note, Scope, Seq, Store, StoreError, TextHash, Vector, View};
 
 /// The model and the vectors leave memory after this long unused.
 const IDLE: Duration = Duration::from_secs(120);
@@ -59,9 +57,11 @@ fn text_to_embed(note: &Note) -> String {
 }
 
 fn scopes(view: &View) -> Result<Vec<Scope>, StoreError> {
-    let mut scopes: Vec<_> =
-        view.projects(TenantId::LOCAL)?.into_iter().map(|(scope, _)| scope).collect();
-    scopes.push(Scope { tenant: TenantId::LOCAL, project: crate::store::ProjectId::GLOBAL });
+    let mut scopes = Vec::new();
+    for tenant in view.tenants()?.into_iter().map(|tenant| tenant.id) {
+        scopes.extend(view.projects(tenant)?.into_iter().map(|(scope, _)| scope));
+        scopes.push(Scope { tenant, project: crate::store::ProjectId::GLOBAL });
+    }
     Ok(scopes)
 }
 

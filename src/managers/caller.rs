@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::access::Principal;
 use super::projects::Place;
+use super::remote::RemoteSite;
 use crate::platform::Process;
 use crate::store::{Actor, HolderId, SessionId, Taker, TenantId};
 
@@ -19,6 +21,9 @@ pub struct Caller {
     /// Where its hooks last said that it is.
     pub dir: Option<PathBuf>,
     pub user_home: Option<PathBuf>,
+    /// These two are for a caller on another machine.
+    pub principal: Option<Principal>,
+    pub site: Option<RemoteSite>,
 }
 
 /// On whose behalf a caller takes claims.

@@ -1,5 +1,6 @@
 //! A module for each capability: its rules and its tools.
 
+pub mod access;
 pub mod analytics;
 pub mod approvals;
 mod caller;
@@ -18,6 +19,7 @@ pub mod notices;
 pub mod operations;
 pub mod plugins;
 pub mod projects;
+pub mod remote;
 pub mod repository;
 pub mod scripts;
 mod sealing;
@@ -45,6 +47,8 @@ pub struct Services {
     pub waiters: claims::Queue,
     pub fleet: fleet::Fleet,
     pub scripts: scripts::Scripts,
+    /// Signalled when a grant has been revoked or moved.
+    pub access_changed: tokio::sync::watch::Sender<()>,
     /// How often `reload_plugins` has been called.
     pub plugin_reloads: std::sync::atomic::AtomicU64,
     pub sealer: sealing::Sealer,
@@ -62,6 +66,7 @@ impl Services {
             fleet: fleet::Fleet::default(),
             scripts: scripts::Scripts::default(),
             plugin_reloads: 0.into(),
+            access_changed: Default::default(),
             home,
             store,
             index,

@@ -15,6 +15,7 @@ pub struct ReloadPlugins;
 
 impl Tool for ReloadPlugins {
     const NAME: &str = "reload_plugins";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Reload Plugins";
     const DESCRIPTION: &str =
         "Start all plugins afresh, and say which have loaded and which have not.";

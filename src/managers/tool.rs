@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::discovery::Toolbox;
 use super::guarding::{Owner, Post};
 use super::projects::Place;
+use super::remote::{self, RemoteSite};
 use super::{Caller, Services};
 use crate::index::IndexError;
 use crate::policy::guard::Finding;
@@ -36,6 +37,8 @@ pub trait Tool: 'static {
     const ASKS: Asks = Asks::Never;
     /// Whether all that it does is make other calls, each of which is judged. It never asks.
     const DELEGATES: bool = false;
+    /// Whether it reads or writes the server's files, or launches programs there.
+    const USES_HOST: bool = false;
     /// Whether it reaches other machines.
     const OPEN_WORLD: bool = false;
 
@@ -148,6 +151,11 @@ impl Call {
     pub fn may_see(&self, started_by: &Actor) -> bool {
         started_by.scope == self.place.scope
             || !self.caller.holder.has_agents && started_by.scope.tenant == self.caller.tenant
+    }
+
+    /// Where the caller is, if this call is about another machine's files.
+    pub fn remote_site(&self) -> Option<&RemoteSite> {
+        self.caller.site.as_ref().filter(|_| remote::is_remote(&self.place.dir))
     }
 
     /// The same call, made in another real directory.

@@ -159,3 +159,7 @@ mod os {
         time
     }
 }
+
+pub fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -70,6 +70,8 @@ pub struct Subject<'a> {
     pub destructive: bool,
     /// A native tool that launches a program or fetches a skill.
     pub asks: bool,
+    /// A native tool that touches the server's files or launches programs there.
+    pub uses_host: bool,
     /// Changes with its description, schemas or hints.
     pub signature: &'a str,
     /// Reached through `call_tool` or a script, where the host's own rules cannot see it.
@@ -168,6 +170,10 @@ impl Permissions {
             return decided(level, format!("rules.{pattern}"));
         }
         match (name, role.and_then(|role| role.default_permission)) {
+            _ if settings.is_remote && tool.uses_host => decided(
+                Level::Deny,
+                "default: a remote caller may not use the server's files or programs",
+            ),
             (Some("readonly"), _) if tool.native => {
                 decided(Level::Allow, "the role readonly may read")
             }
@@ -259,6 +265,7 @@ mod tests {
 
     const WRITE: Subject = Subject {
         asks: false,
+        uses_host: false,
         name: "fs_write",
         alias: None,
         plain_name: "fs_write",

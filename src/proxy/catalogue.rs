@@ -153,6 +153,7 @@ impl ChildTool {
         let (name, alias, signature) = (&self.listed_name, self.alias.as_deref(), &self.signature);
         Subject {
             asks: false,
+            uses_host: false,
             name,
             alias,
             plain_name: &self.plain_name,

@@ -23,7 +23,8 @@ pub type Answer = Result<Raw, Raw>;
 
 pub struct Client {
     outbox: Outbox,
-    dir: PathBuf,
+    /// `None` on another machine, where a client must not name folders of the server's as its roots.
+    dir: Option<PathBuf>,
     pub state: Mutex<ClientState>,
 }
 
@@ -79,13 +80,21 @@ impl Asker {
         let (answer, answered) = oneshot::channel();
         let era = self.client.state.lock().era;
         let _asked = match (&self.inline, era) {
+            _ if method == "roots/list" && self.client.dir.is_none() => {
+                return Err(unanswerable("the client is on another machine"));
+            }
             (Some(asks), _) => {
                 let _ = asks.send(Ask { method: method.into(), params, answer });
                 None
             }
             (None, Some(Era::Handshake)) => Some(self.client.send_request(method, &params, answer)),
             (None, _) if method == "roots/list" => {
-                let uri = reqwest::Url::from_file_path(&self.client.dir).map(String::from).ok();
+                let uri = self
+                    .client
+                    .dir
+                    .as_ref()
+                    .and_then(|dir| reqwest::Url::from_file_path(dir).ok())
+                    .map(String::from);
                 return Ok(rpc::raw(
                     &json!({"roots": uri.map(|uri| vec![json!({"uri": uri})]).unwrap_or_default()}),
                 ));
@@ -97,7 +106,7 @@ impl Asker {
 }
 
 impl Client {
-    pub fn new(outbox: Outbox, dir: PathBuf) -> Arc<Self> {
+    pub fn new(outbox: Outbox, dir: Option<PathBuf>) -> Arc<Self> {
         Arc::new(Self { outbox, dir, state: Mutex::default() })
     }
 

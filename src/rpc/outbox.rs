@@ -19,7 +19,7 @@ pub struct Outbox {
 impl Outbox {
     /// The task closes `output` and ends when every clone of the outbox has been dropped.
     pub fn new(output: impl AsyncWrite + Unpin + Send + 'static) -> (Self, JoinHandle<()>) {
-        let (queue, mut queued) = mpsc::unbounded_channel::<(String, _)>();
+        let (outbox, mut queued) = Self::channel();
         let writing = tokio::spawn(async move {
             let mut output = BufWriter::new(output);
             while let Some((line, _room)) = queued.recv().await {
@@ -30,7 +30,13 @@ impl Outbox {
                 }
             }
         });
-        (Self { queue, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)) }, writing)
+        (outbox, writing)
+    }
+
+    /// For a transport that sends each line its own way. A line takes room until its permit is dropped.
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<(String, Option<OwnedSemaphorePermit>)>) {
+        let (queue, queued) = mpsc::unbounded_channel();
+        (Self { queue, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)) }, queued)
     }
 
     /// Queues a whole line. If the peer has gone it is dropped; the reading half reports that.

@@ -7,18 +7,22 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use tokio::io::{AsyncRead, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::greeting::{Greeting, HELLO, Versioned, Welcome};
+use super::greeting::{Greeting, HELLO, Role, Versioned, Welcome};
 use super::lifecycle::Lifecycle;
 use super::pipeline::Failure;
 use super::session::Session;
 use super::{Server, methods, operator};
+use crate::managers::access::Principal;
+use crate::managers::claims;
 use crate::platform::{self, AsyncSocket, Process};
 use crate::rpc::{self, Frame, Line, LineReader, Object, Outbox, Raw};
 
+/// A remote client has sent all that it will, and its claims are to end.
+pub const GOODBYE: &str = "evokore/goodbye";
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 /// How long calls may go on after the client has left or the server has begun to stop.
 const FINISH_PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +32,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_REQUESTS: u32 = 1024;
 const BYTES_PER_REQUEST: usize = 64 << 10;
 
-struct Connection {
+pub(super) struct Connection {
     session: Arc<Session>,
     outbox: Outbox,
     lifecycle: Lifecycle,
@@ -53,19 +57,11 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
     let mut lines = LineReader::new(BufReader::with_capacity(rpc::READ_BYTES, input));
     let (outbox, writing) = Outbox::new(output);
 
-    if let Some(greeting) = greet(server, proven, &mut lines, &outbox).await {
-        let session = Arc::new(Session::new(server, greeting, process, outbox.clone()));
-        server.follow_retention();
-        if session.is_relay() {
-            server.hooks.add_relay(&session);
-        }
-        let mut connection = Connection {
-            lifecycle: Lifecycle::new(Arc::clone(&session), outbox.clone()),
-            session,
-            outbox: outbox.clone(),
-            requests: Arc::default(),
-            room: Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
-        };
+    if let Some(greeting) = greet(server, proven, None, &mut lines, &outbox).await {
+        let mut connection = Connection::new(
+            Arc::new(Session::new(server, greeting, process, outbox.clone())),
+            outbox.clone(),
+        );
         let mut refusing = false;
         loop {
             tokio::select! {
@@ -81,6 +77,53 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
         }
         connection.finish(!refusing).await;
     }
+    flush(outbox, writing).await;
+}
+
+/// The same for a client on another machine. A connection that only breaks leaves its claims standing.
+pub(super) async fn serve_remote(
+    server: &Arc<Server>,
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
+    principal: Principal,
+) {
+    let (input, output) = tokio::io::split(stream);
+    let (mut lines, (outbox, writing)) =
+        (LineReader::new(BufReader::with_capacity(rpc::READ_BYTES, input)), Outbox::new(output));
+    if let Some(greeting) = greet(server, true, Some(&principal), &mut lines, &outbox).await {
+        let session = Arc::new(Session::new(server, greeting, None, outbox.clone()));
+        let (mut connection, mut dismissed) = (
+            Connection::new(Arc::clone(&session), outbox.clone()),
+            std::pin::pin!(server.until_dismissed(&principal)),
+        );
+        let is_goodbye = |line: &Line| {
+            line.as_sent().len() < 100
+                && line.frame().is_ok_and(|frame| frame.method.as_deref() == Some(GOODBYE))
+        };
+        let has_left = loop {
+            tokio::select! {
+                line = lines.next() => match line {
+                    Ok(Some(line)) if is_goodbye(&line) => break true,
+                    Ok(Some(line)) => connection.receive(line).await,
+                    _ => break false,
+                },
+                () = &mut dismissed => break false,
+            }
+        };
+        connection.finish(has_left).await;
+        let Greeting { role, inherited, .. } = session.greeting;
+        if has_left
+            && !inherited
+            && matches!(role, Role::Relay | Role::Run)
+            && !server.services.scripts.acts_for(session.holder())
+        {
+            let _ = claims::release_unbound(&server.services, &session.caller(), "its holder left")
+                .await;
+        }
+    }
+    flush(outbox, writing).await;
+}
+
+async fn flush(outbox: Outbox, writing: tokio::task::JoinHandle<()>) {
     drop(outbox);
     let abort = writing.abort_handle();
     if tokio::time::timeout(FLUSH_PATIENCE, writing).await.is_err() {
@@ -91,6 +134,7 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
 async fn greet(
     server: &Server,
     proven: bool,
+    principal: Option<&Principal>,
     lines: &mut LineReader<BufReader<impl AsyncRead + Unpin>>,
     outbox: &Outbox,
 ) -> Option<Greeting> {
@@ -103,7 +147,8 @@ async fn greet(
         return None;
     }
     // Jobs end with their server, so an upgrade waits for them.
-    if frame.params::<Versioned>().is_ok_and(|client| client.is_newer())
+    if principal.is_none()
+        && frame.params::<Versioned>().is_ok_and(|client| client.is_newer())
         && !server.services.fleet.is_busy()
     {
         server.stopping.cancel();
@@ -114,7 +159,19 @@ async fn greet(
         started_itself: server.options.started_itself,
         handing_over,
     };
-    let greeting = frame.params::<Greeting>();
+    let greeting =
+        frame.params::<Greeting>().and_then(|greeting| match (principal, &greeting.tenant) {
+            (Some(principal), _) => Ok(greeting.admitted(&server.home, principal.clone())),
+            (None, Some(name))
+                if !matches!(server.services.store.read(|view| view.tenant(name)), Ok(Some(_))) =>
+            {
+                Err(rpc::Error::invalid_params(
+                    format!("there is no tenant {name}; `evokore token create --tenant` makes one"),
+                    None,
+                ))
+            }
+            (None, _) => Ok(greeting),
+        });
     outbox.send_now(match &greeting {
         Err(error) if !handing_over => rpc::error(id, error),
         _ => rpc::result(id, rpc::raw(&welcome).get()),
@@ -123,7 +180,19 @@ async fn greet(
 }
 
 impl Connection {
-    async fn receive(&mut self, line: Line) {
+    pub fn new(session: Arc<Session>, outbox: Outbox) -> Self {
+        session.server.follow_retention();
+        if session.is_relay() {
+            session.server.hooks.add_relay(&session);
+        }
+        let (lifecycle, room) = (
+            Lifecycle::new(Arc::clone(&session), outbox.clone()),
+            Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
+        );
+        Self { lifecycle, session, outbox, requests: Arc::default(), room }
+    }
+
+    pub async fn receive(&mut self, line: Line) {
         let frame = match line.frame() {
             Ok(frame) => frame,
             Err(malformed) => return self.outbox.send(malformed.reply()).await,
@@ -212,7 +281,7 @@ impl Connection {
     }
 
     /// Claims are released only after the calls that may rely on them have finished.
-    async fn finish(self, client_left: bool) {
+    pub async fn finish(self, client_left: bool) {
         self.session.winding_down.cancel();
         self.session.client.leave();
         let all_done = || self.room.acquire_many(MAX_REQUESTS);

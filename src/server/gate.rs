@@ -183,13 +183,10 @@ impl Gate<'_> {
     }
 
     fn check_halt(&self) -> Result<(), Refusal> {
-        if (self.tool.native && self.tool.read_only)
-            || !self.session.server.services.store.may_restrict()
-        {
+        if self.tool.native && self.tool.read_only {
             return Ok(());
         }
-        let Some(halt) =
-            self.session.server.services.store.read(|view| view.halt(self.place.scope.tenant))?
+        let Some(halt) = approvals::halt_of(&self.session.server.services.store, self.caller)?
         else {
             return Ok(());
         };
@@ -205,8 +202,13 @@ impl Gate<'_> {
         let access = if self.tool.read_only { Access::Read } else { Access::Write };
         let own =
             LazyCell::new(|| Own::new(&self.session.server.home, &self.session.config_path, []));
-        let mut named = named.map(|(path, _)| {
-            paths::resolve(&path, &self.place.dir, self.caller.user_home.as_deref())
+        let mut named = named.map(|(path, _)| match self.caller.site {
+            Some(_) => paths::resolve(
+                &path,
+                self.session.children_dir(),
+                self.session.server.options.user_home.as_deref(),
+            ),
+            None => paths::resolve(&path, &self.place.dir, self.caller.user_home.as_deref()),
         });
         named.find(|path| own.is_touched(path, access, false)).map_or(Ok(()), |path| {
             refuse(
@@ -364,7 +366,7 @@ impl Gate<'_> {
         } else if caller.holder.has_agents {
             format!("{:?}", caller.holder.id)
         } else {
-            "commands".into()
+            caller.principal.as_ref().map_or("commands".into(), |principal| principal.id.clone())
         };
         Approval {
             call: blake3::hash(call.as_bytes()).into(),

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Environment;
-use crate::store::SessionId;
+use crate::config::{Environment, Home};
+use crate::managers::access::Principal;
+use crate::managers::remote::RemoteSite;
+use crate::store::{SessionId, TenantId, generate_secret};
 
 pub const HELLO: &str = "evokore/hello";
 
@@ -51,9 +53,95 @@ pub struct Greeting {
     pub config: Option<PathBuf>,
     /// For its children's `PATH` and `${VAR}`. It is never stored.
     pub env: Environment,
+    /// The tenant that it acts in, if not the local one.
+    #[serde(default)]
+    pub tenant: Option<String>,
+    /// These two are for a client on another machine. The server fills in the second.
+    #[serde(default)]
+    pub site: Option<RemoteSite>,
+    #[serde(default)]
+    pub principal: Option<Principal>,
 }
 
+/// The variables that a remote client may set, by how their names go on after `EVOKORE_`. None loosens policy.
+const PREFERENCES: [&str; 9] = [
+    "TOOL_",
+    "DISCOVERY_PROFILE",
+    "PURPOSE_",
+    "TILLDONE_",
+    "PROTECTION_PROFILE",
+    "MEMORY_SYNC",
+    "ANTISLOP_HOOK",
+    "SHELL_MAX_",
+    "SCRIPT_WAIT_",
+];
+
 impl Greeting {
+    /// For a client that speaks only HTTP.
+    pub(super) fn over_http(role: Role, site: RemoteSite) -> Self {
+        let (starts_version, is_session_named, resumed, agent, inherited, is_person) =
+            Default::default();
+        let (dir, project_dir, host_dir, user_home, config, env, tenant, principal) =
+            Default::default();
+        let (session, holders, site) = (SessionId::generate(), vec![generate_secret()], Some(site));
+        Self {
+            starts_version,
+            role,
+            session,
+            is_session_named,
+            resumed,
+            agent,
+            holders,
+            inherited,
+            is_person,
+            dir,
+            project_dir,
+            host_dir,
+            user_home,
+            config,
+            env,
+            tenant,
+            site,
+            principal,
+        }
+    }
+
+    pub fn preferences(env: &Environment) -> Environment {
+        let is_one = |name: &str| {
+            name.strip_prefix("EVOKORE_")
+                .is_some_and(|rest| PREFERENCES.iter().any(|start| rest.starts_with(start)))
+        };
+        env.iter()
+            .filter(|(name, _)| is_one(name))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+
+    /// A remote client's greeting, without all that is not for it to say.
+    pub(super) fn admitted(self, home: &Home, principal: Principal) -> Self {
+        let site = self.site.clone().unwrap_or_else(|| RemoteSite {
+            machine: principal.name.clone(),
+            root: None,
+            project: None,
+        });
+        let mut env = Self::preferences(&self.env);
+        env.extend(principal.role.clone().map(|role| ("EVOKORE_ROLE".into(), role)));
+        Self {
+            dir: if site.root.is_some() { site.qualify(&self.dir) } else { site.root() },
+            config: (principal.tenant != TenantId::LOCAL)
+                .then(|| home.tenant_config(&principal.tenant_name)),
+            tenant: Some(principal.tenant_name.clone()),
+            is_person: self.is_person && principal.is_person,
+            site: Some(site),
+            principal: Some(principal),
+            project_dir: None,
+            host_dir: None,
+            user_home: None,
+            env,
+            ..self
+        }
+    }
+
     /// No program inside a job or a `claim run` does.
     pub fn speaks_for_person(&self) -> bool {
         self.is_person && !self.inherited

@@ -17,7 +17,7 @@ use crate::managers::{Caller, Holder};
 use crate::platform::Process;
 use crate::policy::redact::Redactor;
 use crate::rpc::Object;
-use crate::store::{Claim, HolderId, Taker};
+use crate::store::{Claim, HolderId, Taker, TenantId};
 
 /// A user may take this long to allow a call that has been announced.
 const JOIN_PATIENCE: Duration = Duration::from_secs(3600);
@@ -37,19 +37,19 @@ impl Hooks {
         relays.push(Arc::downgrade(relay));
     }
 
-    fn relays(&self) -> Vec<Arc<Session>> {
+    pub fn relays(&self, tenant: TenantId) -> Vec<Arc<Session>> {
         let relays = self.relays.lock();
         relays
             .iter()
             .filter_map(Weak::upgrade)
-            .filter(|relay| !relay.ended.is_cancelled())
+            .filter(|relay| relay.tenant == tenant && !relay.ended.is_cancelled())
             .collect()
     }
 
     /// The relays that were started by the nearest program above `process` that started any.
     fn relays_beside(&self, process: Option<Process>) -> Vec<Arc<Session>> {
         let relays: Vec<_> = self
-            .relays()
+            .relays(TenantId::LOCAL)
             .into_iter()
             .map(|relay| (relay.process.and_then(Process::parent), relay))
             .collect();
@@ -64,10 +64,19 @@ impl Hooks {
     }
 }
 
-pub(super) async fn answer(session: &Arc<Session>, report: Report) -> Result<Reply, ToolError> {
+pub(super) async fn answer(session: &Arc<Session>, mut report: Report) -> Result<Reply, ToolError> {
     let (server, own) = (&session.server, session.caller());
+    if let Some(site) = &own.site {
+        (report.gaps, report.transcript) = Default::default();
+        if let Step::Before { tool, .. } | Step::After { tool, .. } = &mut report.step {
+            tool.files.iter_mut().for_each(|file| file.path = site.qualify(&file.path));
+        }
+    }
     let _in_progress = server.hooks.in_progress.read().await;
-    let mut relay = server.hooks.relays().into_iter().find(|relay| relay.has_session(&own.session));
+    let mut relay =
+        server.hooks.relays(own.tenant).into_iter().find(|relay| {
+            relay.has_session(&own.session) && relay.greeting.principal == own.principal
+        });
     // A new session in the same host keeps the old one's relay.
     if relay.is_none()
         && matches!(&report.step, Step::Start { source, .. } if source == "clear" || source == "resume")
@@ -82,7 +91,11 @@ pub(super) async fn answer(session: &Arc<Session>, report: Report) -> Result<Rep
     }
     claims::note_activity(&server.services, &caller);
     let call = begin(session, caller, "hook", None, Effect::Reads).await?;
-    let env = &session.greeting.env;
+    let env = &if call.caller.site.is_some() {
+        session.environment()
+    } else {
+        session.greeting.env.clone()
+    };
     let recorder = Recorder {
         actor: call.caller.actor(&call.place),
         redactor: Redactor::knowing(env),
@@ -118,9 +131,25 @@ fn hook_caller(session: &Session, report: &Report, relay: Option<&Session>) -> C
 
 /// Who makes an MCP call: the session and subagent whose hook announced it, or else the relay's own.
 pub(super) fn caller_of(session: &Session, call: &ToolCall) -> Arc<Caller> {
+    if session.is_stateless {
+        // Clients with one token cannot be told apart, so a claim is known only by its handle.
+        let secret = crate::store::generate_secret();
+        let holder = Holder {
+            id: HolderId::of_secret(&secret),
+            ancestors: Vec::new(),
+            process: None,
+            handle: Some(secret),
+            has_agents: false,
+        };
+        return Arc::new(Caller { holder, ..Caller::clone(&session.caller()) });
+    }
     let (calls, meta) = (&session.server.services.open_calls, call.rest.raw("_meta"));
     let is_waiting = |open: &OpenCall| {
-        session.is_relay() && open.tool.is_ours && open.since.elapsed() < JOIN_PATIENCE
+        session.is_relay()
+            && open.caller.tenant == session.tenant
+            && open.caller.principal == session.greeting.principal
+            && open.tool.is_ours
+            && open.since.elapsed() < JOIN_PATIENCE
     };
     if calls.callers(is_waiting).is_empty() {
         return session.caller();
@@ -160,7 +189,9 @@ pub(super) async fn check_commit(
     let call = begin(session, Arc::clone(&own), "claim_check", None, Effect::Reads).await?;
     let is_committing = |open: &OpenCall| {
         let is_here = open.caller.dir.as_ref().is_some_and(|dir| dir.starts_with(&call.place.root));
-        is_here && open.tool.evidence.git.iter().any(|run| run.command.contains("commit"))
+        is_here
+            && open.caller.tenant == own.tenant
+            && open.tool.evidence.git.iter().any(|run| run.command.contains("commit"))
     };
     let sessions: Vec<_> = server
         .services
@@ -180,6 +211,10 @@ pub(super) async fn check_commit(
         .map(|relay| relay.holder())
         .chain(own.holder.ancestors.iter().copied())
         .chain([own.holder.id])
+        .collect();
+    let files: Vec<_> = files
+        .into_iter()
+        .map(|file| own.site.as_ref().map_or(file.clone(), |site| site.qualify(&file)))
         .collect();
     let edits: Vec<_> =
         files.iter().map(|path| Edit { path, is_glob: false, claims: false }).collect();

@@ -108,7 +108,11 @@ impl Lifecycle {
         {
             self.session.setup().children.notify(method, &Object::of(frame.params));
         }
-        if brings_roots && self.initialized && frame.id.is_none() {
+        if brings_roots
+            && self.session.greeting.site.is_none()
+            && self.initialized
+            && frame.id.is_none()
+        {
             self.session.expect_roots();
         }
         let answered = Arc::clone(&self.answered);
@@ -176,8 +180,8 @@ impl Handler {
         reason = "roots are deprecated from 2026-07-28, and older clients use them"
     )]
     async fn learn_roots(&self, context: NotificationContext<RoleServer>) {
-        let offered =
-            context.peer.peer_info().is_some_and(|client| client.capabilities.roots.is_some());
+        let offered = self.0.greeting.site.is_none()
+            && context.peer.peer_info().is_some_and(|client| client.capabilities.roots.is_some());
         let listed = match offered {
             true => tokio::time::timeout(ROOTS_PATIENCE, context.peer.list_roots()).await.ok(),
             false => None,

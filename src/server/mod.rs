@@ -7,6 +7,7 @@ mod forward;
 mod gate;
 pub mod greeting;
 pub mod hook;
+mod http;
 mod lifecycle;
 mod methods;
 pub mod operator;
@@ -34,9 +35,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::connection::GOODBYE;
+pub use self::http::LINK;
 use self::workspace::Workspaces;
-use crate::config::{Home, Retention};
+use crate::config::{Environment, Home, HttpSettings, Retention};
 use crate::index::{Index, Meaning};
+use crate::managers::access::Principal;
 use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
 use crate::platform::{self, EndSignals, Listener};
 use crate::policy::paths;
@@ -55,6 +59,8 @@ pub enum ServeError {
     AlreadyServed,
     #[error("another server holds server.lock but does not answer; end that process")]
     Locked,
+    #[error("{0}")]
+    Http(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -78,6 +84,11 @@ pub struct Options {
     /// Where the model is, unless the home's config names a folder.
     pub model_cache: PathBuf,
     pub user_home: Option<PathBuf>,
+    /// The server's own variables.
+    pub env: Environment,
+    /// Where the children of remote callers start.
+    pub dir: PathBuf,
+    pub http: Option<HttpSettings>,
 }
 
 struct Server {
@@ -87,6 +98,7 @@ struct Server {
     workspaces: Arc<Workspaces>,
     pool: Pool,
     hooks: hook::Hooks,
+    web: tokio::sync::Mutex<Option<Arc<http::Web>>>,
     buckets: Mutex<Buckets>,
     started: Instant,
     clients: watch::Sender<usize>,
@@ -131,12 +143,18 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         workspaces,
         pool: Pool::default(),
         hooks: hook::Hooks::default(),
+        web: Default::default(),
         buckets: Mutex::default(),
         started: Instant::now(),
         clients,
         stopping,
     });
     tracing::info!("evokore {} is serving {}", crate::VERSION, server.home.path().display());
+    if let Some(settings) = server.options.http.clone() {
+        http::serve(&server, settings)
+            .await
+            .inspect_err(|_| drop(fs::remove_file(server.home.socket())))?;
+    }
     scripts::take_over(&server)?;
     ready();
 
@@ -207,13 +225,29 @@ impl Drop for Attendance {
 }
 
 impl Server {
+    fn attend(self: &Arc<Self>) -> Attendance {
+        self.clients.send_modify(|clients| *clients += 1);
+        Attendance(Arc::clone(self))
+    }
+
+    /// Returns when the server stops, or the principal's grant is no longer as it was.
+    async fn until_dismissed(&self, principal: &Principal) {
+        let mut changes = self.services.access_changed.subscribe();
+        let following = async {
+            while self.services.store.read(|view| principal.is_current(view)).unwrap_or(true) {
+                // Nothing announces an expiry.
+                let _ = tokio::time::timeout(Duration::from_secs(60), changes.changed()).await;
+            }
+        };
+        self.stopping.run_until_cancelled(following).await;
+    }
+
     /// Returns only if the home has been deleted.
     async fn accept(self: &Arc<Self>, mut listener: Listener, lock: &File) {
         loop {
             match tokio::time::timeout(HOME_CHECK_INTERVAL, listener.accept()).await {
                 Ok(Ok((socket, _))) => {
-                    self.clients.send_modify(|clients| *clients += 1);
-                    let attendance = Attendance(Arc::clone(self));
+                    let attendance = self.attend();
                     tokio::spawn(async move { connection::serve(&attendance.0, socket).await });
                 }
                 Ok(Err(error)) => {

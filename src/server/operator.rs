@@ -15,6 +15,7 @@ use super::session::Session;
 use super::workspace::permissions_path;
 use super::{Server, hook};
 use crate::config;
+use crate::managers::access::{self, Listed, Principal, Rank};
 use crate::managers::approvals::{self, Request};
 use crate::managers::claims::{self, ClaimRelease};
 use crate::managers::memory::{MemoryStore, transfer};
@@ -24,7 +25,7 @@ use crate::managers::{evidence, fleet, import, skills};
 use crate::policy::{guard, permissions};
 use crate::proxy::{self, ChildStatus};
 use crate::rpc::{self, Raw};
-use crate::store::{Seq, StoreError, Verdict};
+use crate::store::{Seq, StoreError, TenantId, Verdict};
 
 pub const STATUS: &str = "evokore/status";
 pub const STOP: &str = "evokore/stop";
@@ -50,6 +51,12 @@ pub const HALT: &str = "evokore/halt";
 pub const RESUME: &str = "evokore/resume";
 /// Accepts the changes to a server's tools.
 pub const CONFIRM: &str = "evokore/servers/confirm";
+
+pub const TOKEN_CREATE: &str = "evokore/token/create";
+pub const TOKEN_LIST: &str = "evokore/token/list";
+pub const TOKEN_REVOKE: &str = "evokore/token/revoke";
+/// Gives a link that signs a person in.
+pub const DASHBOARD: &str = "evokore/dashboard";
 
 const STATUS_PATIENCE: Duration = Duration::from_millis(50);
 
@@ -95,11 +102,26 @@ pub struct Decide {
     pub for_run: bool,
 }
 
+/// Whatever is not named here is for the server's own machine.
+fn is_open_to(principal: &Principal, method: &str) -> bool {
+    let rank = principal.rank();
+    match method {
+        STATUS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
+        IMPORT | PROXIED => rank >= Rank::Developer,
+        APPROVALS | DECIDE | HALT | FORCE_RELEASE => principal.is_person && rank >= Rank::Developer,
+        RESUME | CONFIRM => principal.is_person && rank == Rank::Admin,
+        _ => false,
+    }
+}
+
 pub(super) async fn answer(
     session: &Arc<Session>,
     method: &str,
     params: Option<Raw>,
 ) -> Result<Raw, Failure> {
+    if session.greeting.principal.as_ref().is_some_and(|principal| !is_open_to(principal, method)) {
+        return Err(rpc::Error::invalid_request("your token may not do that: it needs a person's token with a higher role, or a shell on the server", None).into());
+    }
     let (server, actor) = (&session.server, session.actor_without_project());
     let (store, begin) = (&server.services.store, |tool| {
         begin(session, session.caller(), tool, None, Effect::Changes)
@@ -166,21 +188,55 @@ pub(super) async fn answer(
             ),
             DECIDE => rpc::raw(&decide(session, parse(params)?).await?),
             HALT | RESUME => {
-                let halt = (method == HALT)
-                    .then(|| parse::<[Option<String>; 1]>(params).map(|[reason]| reason))
-                    .transpose()?;
-                let tenant = actor.scope.tenant;
-                let changed =
-                    store.write(move |tx| approvals::set_halt(tx, &actor, halt.clone())).await?;
+                // A reason, and the one caller that is meant.
+                let mut given =
+                    parse::<Vec<Option<String>>>(params).unwrap_or_default().into_iter();
+                let (halt, caller) = (
+                    Some(given.next().flatten()).filter(|_| method == HALT),
+                    given.next().flatten().unwrap_or_default(),
+                );
+                let changed = store
+                    .write(move |tx| approvals::set_halt(tx, &actor, &caller, halt.clone()))
+                    .await?;
                 approvals::publish_halt(
                     &server.home,
-                    store.read(|view| view.halt(tenant))?.as_ref(),
+                    store.read(|view| view.halt(TenantId::LOCAL))?.as_ref(),
                 )
                 .map_err(StoreError::from)?;
                 server.services.scripts.announce();
                 fleet::follow_halt(&server.services).await?;
                 rpc::raw(&changed)
             }
+            TOKEN_CREATE => rpc::raw(&create_token(session, parse(params)?).await?),
+            TOKEN_LIST => rpc::raw(&store.read(|view| {
+                view.grants()?
+                    .into_iter()
+                    .map(|grant| Listed::new(view, grant))
+                    .collect::<Result<Vec<_>, _>>()
+            })?),
+            TOKEN_REVOKE => {
+                let [id]: [String; 1] = parse(params)?;
+                let revoked = store.write(move |tx| {
+                    let grant = tx
+                        .grant(id.trim())?
+                        .or(access::claimed_grant(tx, id.trim())?)
+                        .ok_or_else(|| {
+                            ToolError::refusal(
+                                "no token has that id; `evokore token list` has them",
+                            )
+                        })?;
+                    access::revoke(tx, &grant, &actor)?;
+                    Ok::<_, ToolError>(Listed::new(tx, grant)?)
+                });
+                let revoked = revoked.await?;
+                server.services.access_changed.send_replace(());
+                rpc::raw(&revoked)
+            }
+            DASHBOARD => rpc::raw(
+                &super::http::dashboard_link(session)
+                    .await
+                    .map_err(|error| ToolError::refusal(error.to_string()))?,
+            ),
             CONFIRM => {
                 let ([name], config): ([String; 1], _) =
                     (parse(params)?, session.config_path.to_string_lossy().into_owned());
@@ -207,6 +263,34 @@ pub(super) async fn answer(
 fn parse<T: DeserializeOwned>(params: Option<Raw>) -> Result<T, ToolError> {
     let parsed = serde_json::from_str(params.as_ref().map_or("null", |params| params.get()));
     parsed.map_err(|error| ToolError::argument("params", format!("are not valid: {error}")))
+}
+
+async fn create_token(session: &Session, request: access::Request) -> Result<Listed, ToolError> {
+    let (server, by) = (&session.server, session.actor_without_project());
+    let config = server.home.tenant_config(&request.tenant);
+    if [&request.name, &request.tenant].iter().any(|name| name.trim().is_empty() || name.len() > 64)
+    {
+        return Err(ToolError::refusal("a name or a tenant has from 1 to 64 bytes"));
+    }
+    let settings =
+        config::Settings { role: Some(request.role.clone()), ..session.setup().settings.clone() };
+    server
+        .workspaces
+        .current(&config)
+        .permissions
+        .as_ref()
+        .map_or(Ok(()), |rules| rules.check(&settings))
+        .map_err(ToolError::refusal)?;
+    config
+        .parent()
+        .map(crate::platform::create_private_dir)
+        .transpose()
+        .map_err(StoreError::from)?;
+    let made = server.services.store.write(move |tx| {
+        let (grant, token) = access::create(tx, &request, None, &by)?;
+        Ok(Listed { token: Some(token), ..Listed::new(tx, grant)? })
+    });
+    made.await
 }
 
 async fn decide(
@@ -290,7 +374,13 @@ async fn status(session: &Session) -> Result<Status, ToolError> {
             .into_iter()
             .map(move |(tool, fields)| (format!("{}_{tool}", catalogue.server), fields))
     });
-    let servers = server.pool.slots().iter().map(|slot| slot.status()).collect();
+    let servers = server
+        .pool
+        .slots()
+        .iter()
+        .filter(|slot| slot.tenant() == tenant)
+        .map(|slot| slot.status())
+        .collect();
     let setup = session.setup();
     let entries = setup.workspace.config.servers.values().filter_map(|entry| entry.as_ref().err());
     Ok(Status {

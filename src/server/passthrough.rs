@@ -117,6 +117,7 @@ fn subject(name: &str) -> Subject<'_> {
         read_only: true,
         destructive: false,
         asks: false,
+        uses_host: false,
         signature: "",
         indirect: false,
     }

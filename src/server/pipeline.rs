@@ -21,7 +21,7 @@ use crate::managers::Caller;
 use crate::managers::approvals::TOKEN_ARGUMENT;
 use crate::managers::projects::{PERSONAL, Place};
 use crate::managers::tool::{Asks, Call, Effect, Prepared, ToolError};
-use crate::policy::permissions::DEFAULT_RULE;
+use crate::policy::permissions::{DEFAULT_RULE, Level};
 use crate::policy::redact::Redactor;
 use crate::proxy::{Asker, ChildStatus};
 use crate::rpc::{self, Object, Raw};
@@ -199,9 +199,22 @@ async fn native(
             },
             false => arguments::check(&tool.input_schema, request.arguments.as_deref())?,
         };
-        let call =
-            begin(session, Arc::clone(caller), tool.name, cwd.as_deref(), tool.effect).await?;
-        let prepared = match tool.prepare {
+        // Checking a call that policy refuses would tell of the server's files.
+        let is_open = tool.prepare.is_none() && !tool.uses_host
+            || setup.permissions().is_ok_and(|rules| {
+                rules.decide(tool.subject(), &setup.settings).level != Level::Deny
+            });
+        let on_host = (tool.uses_host && is_open && caller.site.is_some() && cwd.is_some())
+            .then(|| Arc::new(Caller { site: None, dir: None, ..Caller::clone(caller) }));
+        let call = begin(
+            session,
+            on_host.unwrap_or_else(|| Arc::clone(caller)),
+            tool.name,
+            cwd.as_deref().filter(|_| is_open),
+            tool.effect,
+        )
+        .await?;
+        let prepared = match tool.prepare.filter(|_| is_open) {
             Some(prepare) => prepare(&call, &arguments).await?,
             None => None,
         };

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::schema;
+use crate::managers::access::{WorkspaceList, WorkspaceSwitch};
 use crate::managers::analytics::{AnalyzeReplay, ContextHealth, WorkRatio};
 use crate::managers::claims::{ClaimAcquire, ClaimList, ClaimRelease, ClaimSweep};
 use crate::managers::discovery::{DescribeTool, DiscoverTools, ProxyServerStatus};
@@ -51,6 +52,8 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<ToolsDescribe>(),
         Native::of::<ReloadPlugins>(),
         Native::of::<ProxyServerStatus>(),
+        Native::of::<WorkspaceList>(),
+        Native::of::<WorkspaceSwitch>(),
         Native::of::<Prescribe>(),
         Native::of::<Report>(),
         Native::of::<ContextHealth>(),
@@ -89,6 +92,7 @@ pub(super) struct Native {
     /// What a script calls it, if a script may.
     pub method: Option<String>,
     pub delegates: bool,
+    pub uses_host: bool,
     pub title: &'static str,
     pub description: &'static str,
     pub effect: Effect,
@@ -141,6 +145,7 @@ fn call_tool() -> Native {
         name: CALL_TOOL,
         method: None,
         delegates: true,
+        uses_host: false,
         title: "Call Tool",
         description: "Run any tool that discover_tools finds, and get its result as it is.",
         // What it does is for the call that it holds to say.
@@ -166,6 +171,7 @@ impl Native {
             name: T::NAME,
             method: crate::proxy::methods([T::NAME].into_iter()).pop().filter(|_| !T::DELEGATES),
             delegates: T::DELEGATES,
+            uses_host: T::USES_HOST,
             title: T::TITLE,
             description: T::DESCRIPTION,
             effect: T::EFFECT,
@@ -214,6 +220,7 @@ impl Native {
             read_only,
             destructive,
             asks: self.asks != Asks::Never,
+            uses_host: self.uses_host,
             signature: "native",
             indirect: false,
         }

@@ -24,7 +24,7 @@ use crate::policy::rate::Failures;
 use crate::proxy::{Client, Era};
 use crate::rpc::Outbox;
 use crate::store::{
-    Actor, EventKind, HolderId, NewEvent, Seq, SessionId, Taker, TenantId, generate_secret,
+    Actor, EventKind, HolderId, NewEvent, Seq, SessionId, Taker, TenantId, Time, generate_secret,
 };
 
 const ROOTS_PATIENCE: Duration = Duration::from_secs(3);
@@ -47,6 +47,10 @@ pub(super) struct Session {
     pub process: Option<Process>,
     /// The last event before it began.
     pub first_event: Seq,
+    pub began: Time,
+    pub tenant: TenantId,
+    /// Whether it serves all of a principal's clients that have no session.
+    pub is_stateless: bool,
     caller: OnceLock<Arc<Caller>>,
     /// The caller as the hooks of its host know it.
     followed: Mutex<Option<Arc<Caller>>>,
@@ -75,7 +79,14 @@ impl Session {
         process: Option<Process>,
         outbox: Outbox,
     ) -> Self {
-        let client = Client::new(outbox, greeting.dir.clone());
+        let client = Client::new(outbox, greeting.site.is_none().then(|| greeting.dir.clone()));
+        let named =
+            |name: &String| Some(server.services.store.read(|view| view.tenant(name)).ok()??.id);
+        let tenant = greeting
+            .principal
+            .as_ref()
+            .map(|principal| principal.tenant)
+            .or_else(|| greeting.tenant.as_ref().and_then(named));
         client.state.lock().has_listed_tools = greeting.resumed;
         Self {
             server: Arc::clone(server),
@@ -90,6 +101,9 @@ impl Session {
             winding_down: server.stopping.child_token(),
             ended: CancellationToken::new(),
             process,
+            tenant: tenant.unwrap_or(TenantId::LOCAL),
+            began: Time::now(),
+            is_stateless: false,
             first_event: *server.services.store.head().borrow(),
             caller: OnceLock::new(),
             followed: Mutex::default(),
@@ -114,12 +128,34 @@ impl Session {
         *self.current_setup.lock() = Some(setup);
     }
 
+    pub fn stateless(self, is_stateless: bool) -> Self {
+        Self { is_stateless, ..self }
+    }
+
+    pub fn transport(&self) -> &'static str {
+        if self.greeting.site.is_some() { "http" } else { "stdio" }
+    }
+
+    /// Where its children start.
+    pub fn children_dir(&self) -> &Path {
+        if self.greeting.site.is_some() { &self.server.options.dir } else { &self.greeting.dir }
+    }
+
     pub fn is_relay(&self) -> bool {
         self.greeting.role == Role::Relay
     }
 
     /// Notes what an agent host says of itself. The first time, its children are set up.
-    pub fn meet(self: &Arc<Self>, era: Era, info: Option<&Implementation>, capabilities: Value) {
+    pub fn meet(
+        self: &Arc<Self>,
+        era: Era,
+        info: Option<&Implementation>,
+        mut capabilities: Value,
+    ) {
+        capabilities
+            .as_object_mut()
+            .filter(|_| self.greeting.site.is_some())
+            .map(|offered| offered.remove("roots"));
         self.identify(info);
         let mut state = self.client.state.lock();
         state.capabilities = capabilities;
@@ -135,7 +171,8 @@ impl Session {
     /// The caller. The first call fixes its name, from the MCP client if there is one.
     fn identify(&self, client: Option<&Implementation>) -> &Arc<Caller> {
         self.caller.get_or_init(|| {
-            let Greeting { role, agent, holders, inherited, user_home, .. } = &self.greeting;
+            let Greeting { role, agent, holders, inherited, user_home, principal, site, .. } =
+                &self.greeting;
             let session = SessionId(capped(&self.greeting.session.0).into());
             let unnamed = if *role == Role::Relay { "agent" } else { "shell" };
             let program = client.map_or(unnamed, |client| capped(&client.name));
@@ -146,7 +183,13 @@ impl Session {
                 id: ancestors.pop().unwrap_or_else(|| HolderId::of_secret(&generate_secret())),
                 ancestors,
                 process: self.process.filter(|_| !outlives_caller),
-                handle: holders.last().filter(|_| outlives_caller && !inherited).cloned(),
+                handle: holders
+                    .last()
+                    .filter(|_| {
+                        (outlives_caller || site.as_ref().is_some_and(|site| site.root.is_none()))
+                            && !inherited
+                    })
+                    .cloned(),
                 has_agents: *role == Role::Relay || *inherited,
             };
             let agent = agent.as_deref().map_or_else(
@@ -154,7 +197,9 @@ impl Session {
                 |name| capped(name).into(),
             );
             Arc::new(Caller {
-                tenant: TenantId::LOCAL,
+                tenant: self.tenant,
+                principal: principal.clone(),
+                site: site.clone(),
                 session,
                 agent,
                 holder,
@@ -183,7 +228,11 @@ impl Session {
     pub fn follow(&self, hooked: &Caller) -> Arc<Caller> {
         // Its own name is not fixed before the host has introduced itself.
         let Some(own) = self.caller.get() else { return Arc::new(hooked.clone()) };
-        let joined = Arc::new(Caller { holder: own.holder.clone(), ..hooked.clone() });
+        let joined = Arc::new(Caller {
+            holder: own.holder.clone(),
+            principal: own.principal.clone(),
+            ..hooked.clone()
+        });
         let agent = hooked.agent.split('/').next().unwrap_or_default().into();
         let dir = if hooked.taker == Taker::Main {
             hooked.dir.clone()
@@ -217,6 +266,17 @@ impl Session {
     ) -> Result<Arc<Place>, ToolError> {
         let Greeting { project_dir, host_dir, dir, user_home, .. } = &self.greeting;
         let _turn = self.placing.lock().await;
+        if let Some(site) = &caller.site {
+            return Ok(Arc::new(
+                site.place(
+                    &self.server.services.store,
+                    caller.tenant,
+                    caller.dir.as_ref().unwrap_or(dir),
+                    cwd,
+                )
+                .await?,
+            ));
+        }
         let mut root = self.root.subscribe();
         let known = root.wait_for(|root| matches!(root, Root::Known(_)));
         let root = match tokio::time::timeout(ROOTS_PATIENCE, known).await {
@@ -247,7 +307,7 @@ impl Session {
             self.started_as.get_or_init(|| {
                 let actor = self.caller().actor(place);
                 let pid = self.process.map(|process| process.pid);
-                let body = json!({"dir": place.dir.to_string_lossy(), "pid": pid, "resumed": self.greeting.resumed});
+                let body = json!({"dir": place.dir.to_string_lossy(), "pid": pid, "resumed": self.greeting.resumed, "transport": self.transport(), "principal": self.greeting.principal.as_ref().map(|principal| &principal.name)});
                 let event = NewEvent::new(EventKind::SessionStart, actor.clone(), &body);
                 self.server.services.store.observe(|| event);
                 actor

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::registry;
 use super::session::Session;
 use super::workspace::Workspace;
-use crate::config::{PluginFiles, Settings, plugins_folder};
+use crate::config::{Environment, PluginFiles, Settings, base_environment, plugins_folder};
 use crate::policy::permissions::Permissions;
+use crate::policy::redact::is_secret_name;
 use crate::proxy::{Children, PROMPTS_CHANGED, Plan, RESOURCES_CHANGED, TOOLS_CHANGED};
-use crate::store::{Actor, ProjectId, Scope};
+use crate::store::{Actor, ProjectId, Scope, TenantId};
 
 /// How soon an edit reaches a client that is making no calls.
 const POLL: Duration = Duration::from_secs(1);
@@ -78,10 +79,34 @@ impl Session {
         setup
     }
 
-    fn make_setup(&self, workspace: Arc<Workspace>, previous: Option<&Setup>) -> Setup {
-        let mut env = workspace.dotenv.clone();
+    pub fn environment(&self) -> Environment {
+        self.environment_in(&self.server.workspaces.current(&self.config_path))
+    }
+
+    /// A remote caller has the server's variables in place of its own; in another tenant, only its settings.
+    fn environment_in(&self, workspace: &Workspace) -> Environment {
+        let (mut env, own) = (workspace.dotenv.clone(), &self.server.options.env);
+        if self.greeting.site.is_some() {
+            let is_setting = |name: &str| {
+                name.starts_with("EVOKORE_") && !is_secret_name(name) && !name.ends_with("_DIR")
+            };
+            env.extend(
+                own.clone()
+                    .into_iter()
+                    .filter(|(name, _)| self.tenant == TenantId::LOCAL || is_setting(name))
+                    .chain(base_environment(own)),
+            );
+        }
         env.extend(self.greeting.env.clone());
-        let settings = Settings::from_environment(&env);
+        env
+    }
+
+    fn make_setup(&self, workspace: Arc<Workspace>, previous: Option<&Setup>) -> Setup {
+        let env = self.environment_in(&workspace);
+        let settings = Settings {
+            is_remote: self.greeting.site.is_some(),
+            ..Settings::from_environment(&env)
+        };
         let folder = plugins_folder(&self.config_path, &env);
         let (files, reloads) = (
             PluginFiles::find(&folder),
@@ -95,7 +120,7 @@ impl Session {
             settings: &settings,
             native_names: &registry::TOOLS.iter().map(|tool| tool.name).collect::<Vec<_>>(),
             actor: &self.actor_without_project(),
-            dir: &self.greeting.dir,
+            dir: self.children_dir(),
             store: &self.server.services.store,
             pool: &self.server.pool,
         };
@@ -103,7 +128,8 @@ impl Session {
             .map(|previous| previous.children.clone())
             .unwrap_or_default()
             .updated(&self.client, &plan);
-        let is_missing = self.greeting.config.is_some() && !workspace.exists;
+        let is_missing =
+            self.greeting.config.is_some() && self.greeting.tenant.is_none() && !workspace.exists;
         Setup {
             config_error: workspace
                 .config_error

@@ -292,7 +292,13 @@ impl Toolbox for Session {
     }
 
     fn surroundings(&self) -> Surroundings {
-        Surroundings { config: self.config_path.clone(), env: self.greeting.env.clone() }
+        let mut env = if self.greeting.site.is_some() {
+            crate::config::base_environment(&self.server.options.env)
+        } else {
+            Default::default()
+        };
+        env.extend(self.greeting.env.clone());
+        Surroundings { config: self.config_path.clone(), env }
     }
 
     fn settings(&self) -> Settings {

@@ -69,8 +69,15 @@ impl View<'_> {
         Ok(has_rows(Table::Halts)? || has_rows(Table::Approvals)? || has_rows(Table::Operations)?)
     }
 
+    /// The local tenant is the operator's, and its halt binds all.
     pub fn halt(&self, tenant: TenantId) -> Result<Option<Halt>, StoreError> {
-        self.get(Table::Halts, &Key::new().tenant(tenant))
+        self.own_halt(tenant, "")?
+            .map_or_else(|| self.own_halt(TenantId::LOCAL, ""), |halt| Ok(Some(halt)))
+    }
+
+    /// That of one caller; with no name, of the whole tenant.
+    pub fn own_halt(&self, tenant: TenantId, caller: &str) -> Result<Option<Halt>, StoreError> {
+        self.get(Table::Halts, &Key::new().tenant(tenant).bytes(caller))
     }
 }
 
@@ -84,9 +91,14 @@ impl Tx<'_> {
         self.delete(Table::Approvals, &approval.key())
     }
 
-    pub fn set_halt(&mut self, tenant: TenantId, halt: Option<&Halt>) -> Result<(), StoreError> {
+    pub fn set_halt(
+        &mut self,
+        tenant: TenantId,
+        caller: &str,
+        halt: Option<&Halt>,
+    ) -> Result<(), StoreError> {
         self.restricts = true;
-        let key = Key::new().tenant(tenant);
+        let key = Key::new().tenant(tenant).bytes(caller);
         match halt {
             Some(halt) => self.put(Table::Halts, &key, halt),
             None => self.delete(Table::Halts, &key),

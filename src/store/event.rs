@@ -89,6 +89,8 @@ event_kinds! {
     ScriptEnd = "script.end",
     /// A plugin has emitted an event.
     Plugin = "plugin",
+    /// A token was made, revoked or moved to another tenant.
+    Access = "access",
 }
 
 impl std::fmt::Display for EventKind {

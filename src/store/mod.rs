@@ -2,6 +2,7 @@
 //!
 //! No redb type leaves this module. Callers read through a [`View`] and write through a [`Tx`].
 
+mod access;
 mod approvals;
 mod catalogues;
 mod checkpoint;
@@ -40,6 +41,7 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+pub use self::access::{Grant, HttpSession, LOCAL_TENANT, Tenant};
 pub use self::approvals::{Approval, Halt, Verdict};
 pub use self::catalogues::StoredCatalogue;
 pub use self::checkpoint::{Checkpoint, Reach, Signer, is_signed};

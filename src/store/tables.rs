@@ -54,8 +54,14 @@ tables! {
     Catalogues = "catalogues",
     /// tenant, hash of the call, hash of the caller → `Approval`
     Approvals = "approvals",
-    /// tenant → `Halt`
+    /// tenant, and a caller's name if only that one is halted → `Halt`
     Halts = "halts",
+    /// name → `Tenant`
+    Tenants = "tenants",
+    /// id → `Grant`
+    Grants = "grants",
+    /// hash of its id → `HttpSession`
+    HttpSessions = "http_sessions",
     /// tenant, session → `SessionState`
     Sessions = "sessions",
     /// scope, whether open, id → `Task`
@@ -155,7 +161,7 @@ pub struct View<'t>(Source<'t>);
 
 impl<'t> View<'t> {
     pub(super) fn new(txn: &'t ReadTransaction) -> Self {
-        Self(Source::Read(txn, Box::default()))
+        Self(Source::Read(txn, Box::new([const { OnceCell::new() }; NAMES.len()])))
     }
 
     pub(super) fn get<R: Record>(&self, table: Table, key: &Key) -> Result<Option<R>, StoreError> {
@@ -209,7 +215,7 @@ impl<'t> Deref for Tx<'t> {
 
 impl<'t> Tx<'t> {
     pub(super) fn new(txn: &'t WriteTransaction) -> Self {
-        let view = View(Source::Write(txn, Box::default()));
+        let view = View(Source::Write(txn, Box::new([const { OnceCell::new() }; NAMES.len()])));
         Self { view, changes: 0, head: None, now: Time::now(), restricts: false, is_terse: false }
     }
 

@@ -278,6 +278,7 @@ pub struct ContextHealth;
 
 impl Tool for ContextHealth {
     const NAME: &str = "session_context_health";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Session Context Health";
     const DESCRIPTION: &str = "See how many tokens a Claude Code session carries, what a turn costs, and whether to compact.";
     const EFFECT: Effect = Effect::Reads;

@@ -19,7 +19,7 @@ pub use self::list::{ClaimList, ClaimView, ListArgs, standing_in};
 pub use self::queue::Queue;
 pub use self::release::{
     ClaimRelease, ClaimSweep, ReleaseArgs, Released, force_release, leave_to_scripts,
-    release_after_scripts, release_with_process, sweep_regularly,
+    release_unbound, release_with_process, sweep_regularly,
 };
 pub use self::resource::resolve_all;
 pub use self::standing::{ACTIVITY_INTERVAL, note_activity};

@@ -175,14 +175,18 @@ pub async fn leave_to_scripts(services: &Services, caller: &Caller) -> Result<()
     left.await
 }
 
-/// Releases what a caller that has gone has left to its scripts, and what they have claimed since.
-pub async fn release_after_scripts(services: &Services, caller: &Caller) -> Result<(), StoreError> {
+/// Releases a caller's claims that have no process to end with.
+pub async fn release_unbound(
+    services: &Services,
+    caller: &Caller,
+    cause: &'static str,
+) -> Result<(), StoreError> {
     let (tenant, holder) = (caller.tenant, caller.holder.id);
     let released = services.store.write(move |tx| {
         let claims: Vec<_> = tx.claims_of(tenant, holder)?.collect::<Result<_, _>>()?;
         let mut left =
             claims.iter().filter(|claim| claim.process.is_none() && claim.life != Life::WithJob);
-        left.try_for_each(|claim| end(tx, claim, EventKind::ClaimRelease, "its script ended", None))
+        left.try_for_each(|claim| end(tx, claim, EventKind::ClaimRelease, cause, None))
     });
     released.await.map(|()| services.waiters.wake_behind(holder))
 }

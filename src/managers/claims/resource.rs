@@ -78,7 +78,18 @@ async fn resolve(
         return Ok(Resource { shown: name.clone(), path: None, identity: name, footprints });
     }
 
-    let walk = |text: &str| Target::walk(text, call).map_err(|problem| refuse(problem.into()));
+    let walk = |text: &str| {
+        // Whether another machine's path is a folder cannot be seen, so it is claimed as one.
+        let text = match call.remote_site() {
+            Some(site) => &format!(
+                "{}{}",
+                site.path(field, text, &call.place.dir)?.display(),
+                if text.contains(['*', '?']) && !text.ends_with('/') { "" } else { "/" }
+            ),
+            None => text,
+        };
+        Target::walk(text, call).map_err(|problem| refuse(problem.into()))
+    };
     let (mut footprints, mut identities) = (Vec::new(), Vec::new());
     for alternative in &alternatives {
         identities.push(walk(alternative)?.add_footprints(call, &mut footprints).await?);
@@ -98,7 +109,10 @@ fn without_position<'a>(text: &'a str, call: &Call) -> &'a str {
         !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte))
     };
     let is_file = |path: &str| {
-        paths::resolve(path, &call.place.dir, call.caller.user_home.as_deref()).is_file()
+        call.remote_site().map_or_else(
+            || paths::resolve(path, &call.place.dir, call.caller.user_home.as_deref()).is_file(),
+            |_| path.contains(['.', '/']) && !path.contains(':'),
+        )
     };
     let cited = text
         .split_once(':')
@@ -185,7 +199,13 @@ impl Target {
             footprints
                 .push(footprint(call.place.scope.global(), format!("file{}", self.pattern(path))));
         }
-        let Some(root) = git::worktree_of(&self.real, call.caller.user_home.as_deref()) else {
+        let own = call
+            .remote_site()
+            .map(|_| &*call.place.root)
+            .filter(|root| call.place.in_git && self.real.starts_with(root));
+        let Some(root) =
+            own.or_else(|| git::worktree_of(&self.real, call.caller.user_home.as_deref()))
+        else {
             return Ok(fold(&self.path().to_string_lossy()));
         };
         let scope = match root == call.place.root && call.place.in_git {

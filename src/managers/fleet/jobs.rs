@@ -74,6 +74,7 @@ pub struct FleetSpawn;
 
 impl Tool for FleetSpawn {
     const NAME: &str = "fleet_spawn";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Spawn Fleet Agent";
     const DESCRIPTION: &str = "Start another agent or any long program as a background job, which goes on when you leave. It queues for a slot and for its resource. Follow it with fleet_status.";
     const EFFECT: Effect = Effect::Destroys;
@@ -115,6 +116,7 @@ pub struct FleetClaim;
 
 impl Tool for FleetClaim {
     const NAME: &str = "fleet_claim";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Claim Fleet Resource";
     const DESCRIPTION: &str = "Add a resource to what a job holds until it ends. A queued job waits for it; for a running one it must be free.";
     const EFFECT: Effect = Effect::Changes;
@@ -164,6 +166,7 @@ pub struct FleetRelease;
 
 impl Tool for FleetRelease {
     const NAME: &str = "fleet_release";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Release Fleet Agent";
     const DESCRIPTION: &str =
         "Stop a background job with all its processes, and free what it holds.";
@@ -216,6 +219,7 @@ pub struct FleetStatus;
 
 impl Tool for FleetStatus {
     const NAME: &str = "fleet_status";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Fleet Status";
     const DESCRIPTION: &str = "See the state, exit code and output of background jobs. With waitMs it waits for a change, so there is no need to poll.";
     const EFFECT: Effect = Effect::Reads;

@@ -271,6 +271,7 @@ pub struct OrchestrationStart;
 
 impl Tool for OrchestrationStart {
     const NAME: &str = "orchestration_start";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Start Orchestrated Run";
     const DESCRIPTION: &str = "Run a plan of several agents or programs in the background, in parallel where their dependencies and resources allow, each in its own git worktree if asked. One approval covers the plan.";
     const EFFECT: Effect = Effect::Destroys;
@@ -338,6 +339,7 @@ pub struct OrchestrationStop;
 
 impl Tool for OrchestrationStop {
     const NAME: &str = "orchestration_stop";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Stop Orchestrated Run";
     const DESCRIPTION: &str = "Stop all jobs of a run, and free what they hold. It can be resumed.";
     const EFFECT: Effect = Effect::Destroys;
@@ -393,6 +395,7 @@ pub struct OrchestrationStatus;
 
 impl Tool for OrchestrationStatus {
     const NAME: &str = "orchestration_status";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Orchestration Status";
     const DESCRIPTION: &str = "See how runs and their agents are doing, and which are stuck. With waitMs it waits for the end.";
     const EFFECT: Effect = Effect::Reads;

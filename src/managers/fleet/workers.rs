@@ -164,6 +164,7 @@ pub struct WorkerDispatch;
 
 impl Tool for WorkerDispatch {
     const NAME: &str = "worker_dispatch";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Dispatch Background Worker";
     const DESCRIPTION: &str = "In the background, run the project's tests or benchmarks, report the repository's state, or scan for secrets and risky code. The result comes with the next prompt, or from worker_context.";
     const EFFECT: Effect = Effect::Changes;
@@ -322,6 +323,7 @@ pub struct WorkerContext;
 
 impl Tool for WorkerContext {
     const NAME: &str = "worker_context";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Get Worker Context";
     const DESCRIPTION: &str = "Get a background worker's state and result.";
     const EFFECT: Effect = Effect::Reads;

@@ -36,6 +36,8 @@ impl PathTest {
 /// [`HistoryArgs`], checked and ready to apply.
 pub struct Filter {
     args: HistoryArgs,
+    /// `None` for all, as the operator sees them.
+    tenant: Option<TenantId>,
     scopes: Option<Vec<Scope>>,
     kinds: Vec<EventKind>,
     also_kinds: Option<Vec<EventKind>>,
@@ -86,6 +88,7 @@ impl Filter {
         let readings = readings.transpose()?.unwrap_or_default();
         let names = view.projects(from.tenant)?.into_iter();
         let mut filter = Self {
+            tenant: Some(from.tenant),
             scopes: from.scopes,
             kinds: args.kind.as_deref().map(kinds_named).transpose()?.unwrap_or_default(),
             since: when::start_of("since", args.since.as_deref())?,
@@ -110,6 +113,10 @@ impl Filter {
             .push(kinds.iter().map(|kind| Lookup::exact(Facet::Kind, kind.name())).collect());
         self.also_kinds = Some(kinds.into());
         self
+    }
+
+    pub fn of_every_tenant(self) -> Self {
+        Self { tenant: None, ..self }
     }
 
     pub fn with_bodies(self, with_bodies: bool) -> Self {
@@ -217,7 +224,8 @@ impl Filter {
                 wanted.strip_suffix('*').map_or(tool == wanted, |start| tool.starts_with(start))
             })
         };
-        self.scopes.as_ref().is_none_or(|scopes| scopes.contains(&actor.scope))
+        self.tenant.is_none_or(|tenant| tenant == actor.scope.tenant)
+            && self.scopes.as_ref().is_none_or(|scopes| scopes.contains(&actor.scope))
             && args
                 .session
                 .as_ref()

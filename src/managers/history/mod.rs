@@ -123,7 +123,15 @@ impl Tool for HistorySearch {
     type Args = HistoryArgs;
     type Output = Events;
 
-    async fn run(call: &Call, args: HistoryArgs) -> Result<Events, ToolError> {
+    async fn run(call: &Call, mut args: HistoryArgs) -> Result<Events, ToolError> {
+        if let Some((site, text)) =
+            call.remote_site().zip(args.path.as_mut().filter(|text| !text.is_empty()))
+        {
+            *text = crate::policy::paths::shown(
+                &site.path("path", text, &call.place.dir)?,
+                &call.place.root,
+            ) + "/";
+        }
         // On a full disk this fails, and what is on disk can still be read.
         let _ = call.services.store.flush().await;
         let (caller, place) = (call.caller.clone(), call.place.clone());

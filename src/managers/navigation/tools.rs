@@ -35,6 +35,7 @@ pub struct NavGetMap;
 
 impl Tool for NavGetMap {
     const NAME: &str = "nav_get_map";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Get Navigation Anchor Map";
     const DESCRIPTION: &str = "Outline a file without reading it: its @AI:NAV anchors, or else its functions, types and headings, with their lines.";
     const EFFECT: Effect = Effect::Reads;
@@ -109,6 +110,7 @@ pub struct NavReadAnchor;
 
 impl Tool for NavReadAnchor {
     const NAME: &str = "nav_read_anchor";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Read Navigation Anchor Window";
     const DESCRIPTION: &str =
         "Read the lines around one anchor, function, type or heading that nav_get_map lists.";

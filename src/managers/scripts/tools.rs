@@ -140,7 +140,7 @@ impl Tool for Execute {
                 "code",
                 format!("must have from 1 to {MAX_CODE_CHARS} characters"),
             ));
-        } else if let Some(halt) = call.services.store.read(|view| view.halt(call.caller.tenant))? {
+        } else if let Some(halt) = approvals::halt_of(&call.services.store, &call.caller)? {
             return Err(ToolError::refusal(approvals::halt_notice(&halt)));
         } else if call.services.scripts.live.lock().len() >= MAX_UNFINISHED {
             return Err(ToolError::refusal(format!(

@@ -127,6 +127,12 @@ impl Hook {
         reply: &mut Reply,
     ) -> Result<Option<(String, String)>, ToolError> {
         let (caller, services) = (&self.call.caller, &self.call.services);
+        // The guard knows only its own machine's halt, and none that names a caller.
+        if let Some(halt) = approvals::halt_of(&services.store, caller)?
+            .filter(|_| tool.is_work() && (caller.site.is_some() || !services.home.halt().exists()))
+        {
+            return Ok(Some(("halt".into(), approvals::halt_notice(&halt))));
+        }
         if self.settings.enforces && tool.is_work() && operations::open(services, caller)?.is_none()
         {
             return Ok(Some((
@@ -250,7 +256,8 @@ impl Hook {
                 .as_ref()
                 .zip(reported.id.as_ref())
                 .map_or(call.tool.digest == reported.digest, |(ours, theirs)| ours == theirs);
-            is_same && call.caller.session == caller.session
+            is_same
+                && (call.caller.tenant, &call.caller.session) == (caller.tenant, &caller.session)
         });
         // A command may have changed the directory that its paths were relative to.
         let tool = open.as_ref().map_or(reported, |open| &open.tool);

@@ -70,6 +70,7 @@ pub struct SkillCreator;
 
 impl Tool for SkillCreator {
     const NAME: &str = "skill_creator";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Skill Creator";
     const DESCRIPTION: &str =
         "Start a new skill: its folder, and a valid SKILL.md. It never overwrites.";
@@ -163,6 +164,7 @@ pub struct SkillDrift;
 
 impl Tool for SkillDrift {
     const NAME: &str = "skill_drift";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Check Skill Drift";
     const DESCRIPTION: &str = "See whether an edit to a skill or memory file has changed what it lets an agent do. Record a baseline before you edit.";
     const EFFECT: Effect = Effect::Changes;

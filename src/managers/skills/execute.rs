@@ -98,6 +98,7 @@ pub struct ExecuteSkill;
 
 impl Tool for ExecuteSkill {
     const NAME: &str = "execute_skill";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Execute Skill Steps";
     const DESCRIPTION: &str = "List a skill's code blocks, or run one in a sandbox that has a copy of the skill's files, but no network and none of yours.";
     const EFFECT: Effect = Effect::Destroys;

@@ -160,6 +160,7 @@ pub struct FetchSkill;
 
 impl Tool for FetchSkill {
     const NAME: &str = "fetch_skill";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Fetch Remote Skill";
     const DESCRIPTION: &str = "Download a skill into the library. A person must approve.";
     const EFFECT: Effect = Effect::Changes;

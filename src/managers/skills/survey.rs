@@ -214,6 +214,7 @@ pub struct DocsArchitect;
 
 impl Tool for DocsArchitect {
     const NAME: &str = "docs_architect";
+    const USES_HOST: bool = true;
     const TITLE: &str = "Documentation Architect";
     const DESCRIPTION: &str = "Survey a project's languages, layout, entry points and docs, and get a plan for the pages that it needs.";
     const EFFECT: Effect = Effect::Reads;

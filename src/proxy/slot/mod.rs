@@ -126,6 +126,10 @@ impl Slot {
         &self.spec.naming.server
     }
 
+    pub fn tenant(&self) -> crate::store::TenantId {
+        self.actor.scope.tenant
+    }
+
     pub fn is_plugin(&self) -> bool {
         self.spec.naming.is_plugin
     }

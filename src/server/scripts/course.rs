@@ -127,7 +127,7 @@ impl<'a> Course<'a> {
             typecheck::check(
                 &charge.code,
                 &(COMMON_DECLARATIONS.to_owned() + &declare(used)),
-                &session.greeting.env,
+                &session.environment(),
             )
             .await?;
         }

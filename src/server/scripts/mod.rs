@@ -183,7 +183,7 @@ async fn see_through(run: Arc<Run>) {
         && holder.process.is_some_and(|client| !client.is_alive())
         && !services.scripts.acts_for(holder.id)
     {
-        let _ = claims::release_after_scripts(&services, &run.charge.caller).await;
+        let _ = claims::release_unbound(&services, &run.charge.caller, "its script ended").await;
     }
     run.session.end(false).await;
 }

@@ -108,11 +108,7 @@ impl Run {
     pub async fn interruption(&self) -> Stop {
         let (services, mut halt) = (self.services(), None);
         let is_halted = || {
-            halt = services
-                .store
-                .may_restrict()
-                .then(|| services.store.read(|view| view.halt(self.charge.caller.tenant)).ok()?)
-                .flatten();
+            halt = approvals::halt_of(&services.store, &self.charge.caller).unwrap_or_default();
             halt.is_some()
         };
         self.session.server.stopping.run_until_cancelled(services.scripts.until(is_halted)).await;

@@ -18,7 +18,7 @@ pub use self::client::Client;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_evokore");
 /// How many native tools there are, and how many of them the default list has.
-pub const NATIVE: usize = 46;
+pub const NATIVE: usize = 48;
 pub const NATIVE_LISTED: usize = 15;
 /// Only a test that has gone wrong waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
