@@ -13,7 +13,6 @@ import { fileURLToPath } from "node:url";
 
 const [url, token] = process.argv.slice(2);
 assert(url && token, "usage: conformance.js URL TOKEN");
-assert(fs.globSync, `the conformance suite needs Node 22 or later, and this is ${process.version}`);
 const target = new URL(url);
 
 const proxy = createServer((asked, reply) => {
@@ -35,7 +34,8 @@ await once(proxy.listen(0, "127.0.0.1"), "listening");
 const suite = fileURLToPath(import.meta.resolve("@modelcontextprotocol/conformance/dist/index.js"));
 const front = `http://127.0.0.1:${proxy.address().port}${target.pathname}${target.search}`;
 const results = fs.mkdtempSync(join(tmpdir(), "conformance-"));
-const run = spawn(process.execPath, [suite, "server", "--url", front, "--output-dir", results], {
+const shim = import.meta.resolve("./older-node.js");
+const run = spawn(process.execPath, ["--import", shim, suite, "server", "--url", front, "--output-dir", results], {
   stdio: ["ignore", "pipe", "inherit"],
 });
 const [output, [status]] = await Promise.all([text(run.stdout), once(run, "close")]);
@@ -44,8 +44,8 @@ console.log(output.slice(Math.max(0, output.indexOf("=== SUMMARY ==="))).trim())
 
 // The summary gives no reasons, and leaves out warnings.
 const checks = fs
-  .globSync("*/checks.json", { cwd: results })
-  .flatMap((file) => JSON.parse(fs.readFileSync(join(results, file), "utf8")));
+  .readdirSync(results)
+  .flatMap((file) => JSON.parse(fs.readFileSync(join(results, file, "checks.json"), "utf8")));
 fs.rmSync(results, { recursive: true });
 for (const { id, status, errorMessage, details } of checks) {
   if (status === "FAILURE" || status === "WARNING") {

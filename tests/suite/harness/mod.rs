@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 pub mod recall;
+mod served;
 
 use std::fs;
 use std::io::Write;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 pub use self::agent::Agent;
 pub use self::client::Client;
+pub use self::served::{HttpSession, Served};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_evokore");
 /// How many native tools there are, and how many of them the default list has.
