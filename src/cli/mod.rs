@@ -44,6 +44,8 @@ mod summarize;
 mod tasks;
 mod tokens;
 mod verify;
+mod voice;
+mod wiki;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -227,6 +229,14 @@ enum Command {
     },
     #[command(hide = true)]
     Runner,
+    /// Speak and transcribe for clients of EVOKORE's voice sidecar
+    Voice(voice::Args),
+    /// Write a static, searchable site of the skills, tools and settings
+    Wiki {
+        /// A new or empty folder, or one that this command made
+        #[arg(default_value = "wiki")]
+        dir: PathBuf,
+    },
     /// Call any tool
     Call(call::Args),
     /// Say whether the server is running. It starts nothing
@@ -344,6 +354,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Token(command)) => tokens::run(&context, command),
         Some(Command::Dashboard { no_open }) => tokens::dashboard(&context, !no_open),
         Some(Command::Resume { caller }) => approvals::resume(&context, caller),
+        Some(Command::Halt { reason }) => approvals::halt(&context, reason),
+        Some(Command::Resume) => approvals::resume(&context),
+        Some(Command::Voice(args)) => voice::run(&context, &args),
+        Some(Command::Wiki { dir }) => wiki::run(&context, &dir),
         Some(Command::Status) => status::run(&context),
         Some(Command::Serve(args)) => serve::run(&context, &args),
         Some(Command::Stop) => stop::run(&context.local()),

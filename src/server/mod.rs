@@ -2,6 +2,7 @@
 
 mod arguments;
 mod connection;
+pub mod contents;
 mod exchange;
 mod forward;
 mod gate;

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::pipeline::{Failure, begin};
 use super::session::Session;
 use super::workspace::permissions_path;
-use super::{Server, hook};
+use super::{Server, contents, hook};
 use crate::config;
 use crate::managers::access::{self, Listed, Principal, Rank};
 use crate::managers::approvals::{self, Request};
@@ -166,6 +166,7 @@ pub(super) async fn answer(
                 let [request] = parse(params)?;
                 rpc::raw(&skills::install::answer(&begin("skills").await?, request).await?)
             }
+            contents::CONTENTS => rpc::raw(&contents::of(session).await?),
             HOOK => rpc::raw(&hook::answer(session, parse(params)?).await?),
             CHECK_COMMIT => rpc::raw(&hook::check_commit(session, parse(params)?).await?),
             ACTIVE => {

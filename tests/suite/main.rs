@@ -45,5 +45,7 @@ mod server;
 mod setup;
 mod skills;
 mod transfer;
+mod voice;
 mod waiting;
 mod web;
+mod wiki;
