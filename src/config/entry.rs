@@ -38,6 +38,8 @@ pub struct ServerEntry {
     disabled_tools: Vec<String>,
     /// One process serves all clients.
     pub shared: bool,
+    /// `false` lists its tools and prompts under their own names.
+    pub prefix: Option<bool>,
     pub rate_limit: RateLimit,
 }
 

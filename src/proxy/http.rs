@@ -1,28 +1,37 @@
 //! A child at a URL: Streamable HTTP in both eras, or the HTTP+SSE of 2024-11-05.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::Engine;
 use parking_lot::Mutex;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, WWW_AUTHENTICATE};
+use reqwest::{ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use rmcp::transport::auth::WWWAuthenticateParams;
 use serde_json::Value;
 
 use super::events::{Body, as_line};
 use super::peer::{ChildError, Peer, Respond};
-use crate::config::Launch;
+use crate::config::{Launch, REDACTED};
 use crate::outbound::explain;
-use crate::rpc::Object;
+use crate::rpc::{Line, Object};
 
 const SESSION: &str = "mcp-session-id";
 const EVENT_STREAM: &str = "text/event-stream";
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+/// A shorter token could be any text.
+const MIN_HIDDEN_BYTES: usize = 12;
+const MAX_HIDDEN_TOKENS: usize = 4;
 
 pub(super) struct Http {
     client: reqwest::Client,
     url: Url,
+    /// The URL as the entry has it, which a login must be for.
+    target: String,
+    /// The latest that were sent, which are taken out of all that comes back.
+    tokens: Mutex<Vec<String>>,
     /// Where an HTTP+SSE server has said to post.
     endpoint: OnceLock<Url>,
     /// The session's id and the protocol's version, once they are known.
@@ -30,7 +39,28 @@ pub(super) struct Http {
     peer: Arc<Peer>,
 }
 
-fn is_event_stream(response: &Response) -> bool {
+enum SendError {
+    /// It was not let in, for want of a credential.
+    Login(String),
+    Http(reqwest::Error),
+}
+
+pub(super) fn client_for(url: &Url) -> ClientBuilder {
+    match url.host_str() {
+        Some("localhost" | "127.0.0.1" | "[::1]") => reqwest::Client::builder().no_proxy(),
+        _ => reqwest::Client::builder(),
+    }
+}
+
+pub(super) fn without_token(bytes: Vec<u8>, token: impl AsRef<str>) -> Vec<u8> {
+    let token = token.as_ref();
+    if token.len() < MIN_HIDDEN_BYTES || memchr::memmem::find(&bytes, token.as_bytes()).is_none() {
+        return bytes;
+    }
+    String::from_utf8_lossy(&bytes).replace(token, REDACTED).into_bytes()
+}
+
+pub(super) fn is_event_stream(response: &Response) -> bool {
     response
         .headers()
         .get(CONTENT_TYPE)
@@ -58,14 +88,11 @@ impl Http {
                 to.stop()
             }
         });
-        let mut client = reqwest::Client::builder().default_headers(headers).redirect(redirects);
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
+        let client = client_for(&url).default_headers(headers).redirect(redirects);
         let client = client.build().map_err(|error| ChildError::Unreachable(explain(error)))?;
-        let (endpoint, session_headers) = Default::default();
-        let http =
-            Arc::new(Self { client, url, endpoint, session_headers, peer: Arc::clone(peer) });
+        let (tokens, endpoint, session_headers) = Default::default();
+        let (target, peer) = (launch.target.clone(), Arc::clone(peer));
+        let http = Arc::new(Self { client, url, target, tokens, endpoint, session_headers, peer });
         tokio::spawn(Arc::clone(&http).close_when_asked());
         Ok(http)
     }
@@ -74,7 +101,8 @@ impl Http {
         self.peer.closing.cancelled().await;
         self.peer.end("the connection was closed");
         if self.session_headers.lock().contains_key(SESSION) {
-            let _ = self.request(Method::DELETE).timeout(GOODBYE_PATIENCE).send().await;
+            let _ = tokio::time::timeout(GOODBYE_PATIENCE, self.send(self.request(Method::DELETE)))
+                .await;
         }
         self.peer.closed.cancel();
     }
@@ -82,6 +110,64 @@ impl Http {
     fn request(&self, method: Method) -> RequestBuilder {
         let url = self.endpoint.get().unwrap_or(&self.url).clone();
         self.client.request(method, url).headers(self.session_headers.lock().clone())
+    }
+
+    /// Sends it with the token of a login, if there is one, and after a 401 once more with a new one.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, SendError> {
+        let (account, mut refused) = (&self.peer.account, None::<String>);
+        let login = || {
+            let name = shlex::try_quote(&account.server).unwrap_or_default();
+            format!("a person can run `evokore servers login {name}`")
+        };
+        for is_repeat in [false, true] {
+            let token = account.token(&self.target, refused.as_deref()).await.map_err(|error| {
+                SendError::Login(format!(
+                    "its token could not be refreshed ({error}); if that lasts, {}",
+                    login()
+                ))
+            })?;
+            let is_new = !is_repeat || token.is_some() && token != refused;
+            let Some(mut request) = request.try_clone().filter(|_| is_new) else { break };
+            if let Some(token) = &token {
+                request = request.bearer_auth(token);
+                self.hide(token);
+            }
+            let response = request.send().await.map_err(SendError::Http)?;
+            if let Some(scope) = self.missing_scope(&response) {
+                return Err(SendError::Login(format!(
+                    "it wants the scope {scope:?}; {} with --scope",
+                    login()
+                )));
+            } else if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            refused = token;
+        }
+        self.peer.wants_login.store(true, Ordering::Relaxed);
+        Err(SendError::Login(format!(
+            "it answered HTTP 401 Unauthorized; if it uses OAuth, {}",
+            login()
+        )))
+    }
+
+    fn missing_scope(&self, response: &Response) -> Option<String> {
+        let challenge = response.headers().get(WWW_AUTHENTICATE)?.to_str().ok()?;
+        let challenge = WWWAuthenticateParams::parse(challenge, &self.url);
+        let is_missing =
+            response.status() == StatusCode::FORBIDDEN && challenge.is_insufficient_scope();
+        challenge.scope.filter(|_| is_missing)
+    }
+
+    fn hide(&self, token: &String) {
+        let mut tokens = self.tokens.lock();
+        if !tokens.contains(token) {
+            tokens.insert(0, token.clone());
+            tokens.truncate(MAX_HIDDEN_TOKENS);
+        }
+    }
+
+    fn line(&self, json: Vec<u8>) -> Line {
+        as_line(self.tokens.lock().iter().fold(json, without_token))
     }
 
     pub fn set_version(&self, version: &str) {
@@ -111,11 +197,11 @@ impl Http {
     ) -> Result<(), ChildError> {
         let request =
             self.request(Method::POST).headers(headers).header(CONTENT_TYPE, "application/json");
-        let sent =
-            request.header(ACCEPT, "application/json, text/event-stream").body(line).send().await;
-        let response = sent.map_err(|error| match error.is_connect() {
-            true => self.lost(id, &explain(error)),
-            false => ChildError::Unknown(explain(error)),
+        let request = request.header(ACCEPT, "application/json, text/event-stream").body(line);
+        let response = self.send(request).await.map_err(|error| match error {
+            SendError::Login(cause) => ChildError::Unreachable(cause),
+            SendError::Http(error) if error.is_connect() => self.lost(id, &explain(error)),
+            SendError::Http(error) => ChildError::Unknown(explain(error)),
         })?;
         let status = response.status();
         if status == StatusCode::NOT_FOUND && self.session_headers.lock().contains_key(SESSION) {
@@ -139,7 +225,7 @@ impl Http {
             }
             return Err(ChildError::Unknown("it closed the stream without a reply".into()));
         }
-        let line = as_line(body.whole().await.map_err(unusable)?);
+        let line = self.line(body.whole().await.map_err(unusable)?);
         self.peer.receive(&line, &self.responder());
         let said = format!(
             "it answered HTTP {status}: {}",
@@ -171,7 +257,10 @@ impl Http {
         if let Some(after) = &after {
             request = request.header("last-event-id", after);
         }
-        let response = request.send().await.map_err(|error| ChildError::Unknown(explain(error)))?;
+        let response = self.send(request).await.map_err(|error| match error {
+            SendError::Login(cause) => ChildError::Unknown(cause),
+            SendError::Http(error) => ChildError::Unknown(explain(error)),
+        })?;
         if !response.status().is_success() || !is_event_stream(&response) {
             return Err(ChildError::Unknown(format!(
                 "it answered HTTP {} to a request for its events",
@@ -186,7 +275,7 @@ impl Http {
     async fn read_events(self: &Arc<Self>, body: &mut Body) -> std::io::Result<()> {
         let respond = self.responder();
         while let Some(event) = body.event().await? {
-            self.peer.receive(&as_line(event.data), &respond);
+            self.peer.receive(&self.line(event.data), &respond);
             tokio::task::consume_budget().await;
         }
         Ok(())

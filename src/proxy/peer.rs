@@ -1,6 +1,7 @@
 //! Raw JSON-RPC with one child, whatever carries it: requests in flight, and what comes back.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Asker;
+use super::login::Account;
 use super::slot::Slot;
 use crate::policy::redact::Redactor;
 use crate::rpc::{self, Frame, Line, Object, Raw};
@@ -46,6 +48,9 @@ pub(super) struct Waiting {
 pub(super) struct Peer {
     slot: Weak<Slot>,
     pub redactor: Arc<Redactor>,
+    pub account: Arc<Account>,
+    /// Set when it has answered 401, which no other way to begin would change.
+    pub wants_login: AtomicBool,
     /// Set to have the transport close.
     pub closing: CancellationToken,
     /// Set once it has.
@@ -65,9 +70,9 @@ struct State {
 }
 
 impl Peer {
-    pub fn new(slot: Weak<Slot>, redactor: Arc<Redactor>) -> Arc<Self> {
-        let (closing, closed, state) = Default::default();
-        Arc::new(Self { slot, redactor, closing, closed, state })
+    pub fn new(slot: Weak<Slot>, redactor: Arc<Redactor>, account: Arc<Account>) -> Arc<Self> {
+        let (wants_login, closing, closed, state) = Default::default();
+        Arc::new(Self { slot, redactor, account, wants_login, closing, closed, state })
     }
 
     /// Returns the id to send the request under.

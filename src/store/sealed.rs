@@ -16,6 +16,8 @@ pub enum Seal {
     /// One row of a script's journal.
     Journal(TenantId, ExecutionId, u64),
     Report(TenantId, ExecutionId),
+    /// The credentials for a child, by a hash of its config file and name.
+    Logins(TenantId, [u8; 32]),
 }
 
 impl Seal {
@@ -28,6 +30,7 @@ impl Seal {
             Self::Script(tenant, id) => Key::new().tenant(tenant).bytes([2]).bytes(id.0).0,
             Self::Journal(tenant, id, row) => Key(Self::Script(tenant, id).name()).number(row).0,
             Self::Report(tenant, id) => Key::new().tenant(tenant).bytes([3]).bytes(id.0).0,
+            Self::Logins(tenant, entry) => Key::new().tenant(tenant).bytes([4]).bytes(entry).0,
         }
     }
 }

@@ -1,12 +1,18 @@
 //! `evokore servers`.
 
+mod listing;
+mod login;
+mod registry;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::Subcommand;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub(super) use self::login::rotate_key;
 use super::context::Context;
 use super::output::warn;
 use super::{Misuse, answer};
@@ -20,10 +26,16 @@ use crate::server::operator::CONFIRM;
 pub(super) enum Command {
     /// Show the configured servers. Exits 1 if an entry is at fault
     List,
-    /// Add a server: NAME -- COMMAND…, or NAME --url URL
+    /// Add a server: NAME -- COMMAND…, NAME --url URL, or NAME --from REGISTRY_NAME
     Add(AddArgs),
-    /// Remove a server
+    /// Remove a server, and log out of it
     Remove { name: String },
+    /// Find servers in the official MCP registry, by a part of their name
+    Search { query: String },
+    /// Log in to a server with OAuth
+    Login(login::Args),
+    /// Delete the tokens for a server, and have them revoked
+    Logout { name: String },
     /// Move the servers in an agent host's settings behind evokore
     Import {
         /// A settings file, or a host: claude-code, claude-desktop, codex, copilot, cursor, gemini, vscode, windsurf
@@ -44,16 +56,19 @@ pub(super) struct AddArgs {
     /// An HTTP server's address
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
+    /// Its name in the official MCP registry
+    #[arg(long, value_name = "REGISTRY_NAME", conflicts_with_all = ["command", "url"])]
+    from: Option<String>,
     /// A variable for it; the value may be ${NAME}
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<'='>)]
     env: Vec<(String, String)>,
     /// A header for it
-    #[arg(long, value_name = "NAME:VALUE", value_parser = pair::<':'>, requires = "url")]
+    #[arg(long, value_name = "NAME:VALUE", value_parser = pair::<':'>, conflicts_with = "command")]
     header: Vec<(String, String)>,
     /// One process serves all clients
     #[arg(long)]
     shared: bool,
-    #[arg(required_unless_present = "url")]
+    #[arg(required_unless_present_any = ["url", "from"])]
     command: Vec<String>,
 }
 
@@ -72,8 +87,12 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
     let (json, said) = match command {
         Command::List => return list(context, &path),
         Command::Import { from, keep } => return import(context, open()?, &from, keep),
+        Command::Search { query } => return registry::search(context, &query),
+        Command::Login(args) => return login::log_in(context, &args),
+        Command::Logout { name } => return login::log_out(context, &name),
         Command::Add(args) => {
-            let checked = serde_json::from_value::<ServerEntry>(entry(&args))?.transport().err();
+            let entry = entry(context, &args)?;
+            let checked = ServerEntry::deserialize(&entry)?.transport().err();
             if let Some(problem) =
                 checked.or(args.name.trim().is_empty().then(|| "its name is empty".into()))
             {
@@ -83,17 +102,28 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
             if file.servers().contains_key(&args.name) {
                 bail!("there is a server named {} already; remove it first", args.name);
             }
-            file.add_server(&args.name, &entry(&args))
+            file.add_server(&args.name, &entry)
                 .and_then(|()| file.save())
                 .map_err(anyhow::Error::msg)?;
-            (json!({"added": args.name}), format!("Added {} to {}.", args.name, path.display()))
+            let added = format!("Added {} to {}", args.name, path.display());
+            match args.from {
+                Some(_) => {
+                    (json!({"added": args.name, "entry": entry}), format!("{added}:\n{entry:#}"))
+                }
+                None => (json!({"added": args.name}), added + "."),
+            }
         }
         Command::Remove { name } => {
             let mut file = open()?;
+            let is_remote =
+                file.servers().get(&name).is_some_and(|entry| entry.get("command").is_none());
             if !file.remove_server(&name) {
                 bail!("there is no server named {name} in {}", path.display());
             }
             file.save().map_err(anyhow::Error::msg)?;
+            if is_remote && context.home.sealing_key().exists() {
+                login::forget(context, &name)?;
+            }
             (json!({"removed": name}), format!("Removed {name}."))
         }
         Command::Confirm { name } => {
@@ -114,17 +144,27 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn entry(args: &AddArgs) -> Value {
-    let [env, headers] =
-        [&args.env, &args.header].map(|pairs| pairs.iter().cloned().collect::<Value>());
-    let mut entry = json!({
-        "command": args.command.first(), "args": args.command.get(1..), "url": args.url,
-        "env": env, "headers": headers, "shared": args.shared,
-    });
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn entry(context: &Context, args: &AddArgs) -> anyhow::Result<Value> {
+    let mut entry = match &args.from {
+        Some(listed) => registry::entry(context, &args.name, listed)?,
+        None => {
+            json!({"command": args.command.first(), "args": args.command.get(1..), "url": args.url})
+        }
+    };
+    for (field, pairs) in [("env", &args.env), ("headers", &args.header)] {
+        for (name, value) in pairs {
+            entry[field][name] = value.as_str().into();
+        }
+    }
+    entry["shared"] = args.shared.into();
     let is_empty =
         |value: &Value| [Value::Null, json!([]), json!({}), json!(false)].contains(value);
     entry.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_empty(value)));
-    entry
+    Ok(entry)
 }
 
 fn list(context: &Context, path: &Path) -> anyhow::Result<ExitCode> {
