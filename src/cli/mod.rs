@@ -161,6 +161,8 @@ enum Command {
     Erase(keeping::EraseArgs),
     /// Rewrite the store and the index without erased or forgotten text
     Compact,
+    /// Seal credentials, jobs and scripts under a new key
+    RotateKey,
     /// Stand before one MCP server, and record its calls under declared operations
     Proxy(proxy::Args),
     /// Configure the MCP servers behind evokore
@@ -338,6 +340,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Restore { backup }) => keeping::restore(&context, &backup),
         Some(Command::Erase(args)) => keeping::erase(&context, args),
         Some(Command::Compact) => keeping::compact(&context),
+        Some(Command::RotateKey) => servers::rotate_key(&context),
         Some(Command::Proxy(args)) => proxy::run(&context, args),
         Some(Command::Call(args)) => call::run(&context, args),
         Some(Command::Servers(command)) => servers::run(&context, command),

@@ -22,7 +22,6 @@ pub mod projects;
 pub mod remote;
 pub mod repository;
 pub mod scripts;
-mod sealing;
 pub mod sessions;
 pub mod skills;
 pub mod tasks;
@@ -34,7 +33,7 @@ use std::sync::Arc;
 pub use self::caller::{Caller, Holder};
 use crate::config::Home;
 use crate::index::{Index, Meaning};
-use crate::store::Store;
+use crate::store::{Sealer, Store};
 
 /// What all calls share. Only the store is durable.
 pub struct Services {
@@ -51,7 +50,7 @@ pub struct Services {
     pub access_changed: tokio::sync::watch::Sender<()>,
     /// How often `reload_plugins` has been called.
     pub plugin_reloads: std::sync::atomic::AtomicU64,
-    pub sealer: sealing::Sealer,
+    pub sealer: Arc<Sealer>,
     pub open_calls: sessions::OpenCalls,
     pub habits: sessions::Habits,
     /// Signalled when a note that will expire has been stored.
@@ -62,7 +61,7 @@ impl Services {
     pub fn new(home: Home, store: Store, index: Arc<Index>, meaning: Arc<Meaning>) -> Self {
         Self {
             projects: projects::Projects::new(store.clone()),
-            sealer: sealing::Sealer::new(home.sealing_key()),
+            sealer: Sealer::new(home.sealing_key()),
             fleet: fleet::Fleet::default(),
             scripts: scripts::Scripts::default(),
             plugin_reloads: 0.into(),

@@ -11,6 +11,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 /// Whether the usual file system takes names that differ only in case as one name.
 pub const FOLDS_CASE: bool = cfg!(target_os = "macos");
 
+/// The program that shows a URL in the browser.
+pub const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

@@ -7,6 +7,7 @@ mod era;
 mod events;
 mod http;
 mod listing;
+mod login;
 mod names;
 mod peer;
 mod slot;
@@ -23,6 +24,7 @@ pub use self::client::{
 };
 pub use self::era::{Era, meta};
 pub use self::listing::make_item_valid;
+pub use self::login::{Account, Authorization, Grant, LoginError, Logins, Wishes};
 use self::names::Naming;
 pub use self::names::{NATIVE_NAMESPACE, is_keyword, methods, namespaces};
 pub use self::peer::{ChildError, Reply};
@@ -62,6 +64,7 @@ pub struct Plan<'a> {
     pub dir: &'a std::path::Path,
     pub store: &'a Store,
     pub pool: &'a Pool,
+    pub logins: &'a Logins,
 }
 
 /// In the config's order.
@@ -167,8 +170,13 @@ fn obtain(spec: Spec, client: &Arc<Client>, plan: &Plan) -> Arc<Slot> {
             spec.launch.clone().map(|launch| launch.own_values),
         )
     };
-    let is_shareable =
-        |slot: &Arc<Slot>| spec.shared && own(&slot.spec) == own(&spec) && slot.attach(client);
+    let account = plan.logins.account(plan.actor, &spec.config, &spec.naming.server);
+    let is_shareable = |slot: &Arc<Slot>| {
+        spec.shared
+            && Arc::ptr_eq(&slot.account, &account)
+            && own(&slot.spec) == own(&spec)
+            && slot.attach(client)
+    };
     plan.pool.slots().into_iter().find(is_shareable).unwrap_or_else(|| {
         let mut audience =
             client.state.lock().capabilities.as_object().cloned().unwrap_or_default();
@@ -182,6 +190,7 @@ fn obtain(spec: Spec, client: &Arc<Client>, plan: &Plan) -> Arc<Slot> {
             plan.dir.into(),
             audience.into(),
             plan.settings.boot_timeout,
+            Arc::clone(&account),
         );
         slot.attach(client);
         plan.pool.0.lock().push(Arc::downgrade(&slot));

@@ -10,6 +10,7 @@ pub mod greeting;
 pub mod hook;
 mod http;
 mod lifecycle;
+pub mod logins;
 mod methods;
 pub mod operator;
 mod overview;
@@ -46,7 +47,7 @@ use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
 use crate::platform::{self, EndSignals, Listener};
 use crate::policy::paths;
 use crate::policy::rate::Buckets;
-use crate::proxy::Pool;
+use crate::proxy::{Logins, Pool};
 use crate::rpc::{self, Raw};
 use crate::store::{Actor, ProjectId, Scope, SessionId, Store, StoreError, TenantId};
 
@@ -98,6 +99,7 @@ struct Server {
     services: Arc<Services>,
     workspaces: Arc<Workspaces>,
     pool: Pool,
+    logins: Logins,
     hooks: hook::Hooks,
     web: tokio::sync::Mutex<Option<Arc<http::Web>>>,
     buckets: Mutex<Buckets>,
@@ -140,6 +142,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
     let server = Arc::new(Server {
         home,
         options,
+        logins: Logins::new(store.clone(), Arc::clone(&services.sealer)),
         services,
         workspaces,
         pool: Pool::default(),

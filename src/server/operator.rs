@@ -14,6 +14,7 @@ use super::pipeline::{Failure, begin};
 use super::session::Session;
 use super::workspace::permissions_path;
 use super::{Server, contents, hook};
+use super::{Server, hook, logins};
 use crate::config;
 use crate::managers::access::{self, Listed, Principal, Rank};
 use crate::managers::approvals::{self, Request};
@@ -51,6 +52,11 @@ pub const HALT: &str = "evokore/halt";
 pub const RESUME: &str = "evokore/resume";
 /// Accepts the changes to a server's tools.
 pub const CONFIRM: &str = "evokore/servers/confirm";
+pub const ADDRESS: &str = "evokore/servers/address";
+pub const LOG_IN: &str = "evokore/servers/login";
+pub const LOG_OUT: &str = "evokore/servers/logout";
+/// It concerns every tenant.
+pub const ROTATE_KEY: &str = "evokore/rotate-key";
 
 pub const TOKEN_CREATE: &str = "evokore/token/create";
 pub const TOKEN_LIST: &str = "evokore/token/list";
@@ -246,6 +252,10 @@ pub(super) async fn answer(
                 server.pool.reload_confirmed();
                 rpc::raw(&confirmed)
             }
+            ADDRESS => rpc::raw(&logins::address(session, &parse::<[String; 1]>(params)?[0])?),
+            LOG_IN => logins::log_in(session, parse(params)?).await.map(|()| Raw::default())?,
+            LOG_OUT => rpc::raw(&logins::log_out(session, parse(params)?).await?),
+            ROTATE_KEY => rpc::raw(&server.services.sealer.rotate(store, actor).await?),
             _ => return Ok(None),
         }))
     };

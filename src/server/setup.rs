@@ -123,6 +123,7 @@ impl Session {
             dir: self.children_dir(),
             store: &self.server.services.store,
             pool: &self.server.pool,
+            logins: &self.server.logins,
         };
         let children = previous
             .map(|previous| previous.children.clone())

@@ -91,6 +91,9 @@ event_kinds! {
     Plugin = "plugin",
     /// A token was made, revoked or moved to another tenant.
     Access = "access",
+    ServerLogin = "server.login",
+    ServerLogout = "server.logout",
+    KeyRotate = "key.rotate",
 }
 
 impl std::fmt::Display for EventKind {

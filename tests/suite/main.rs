@@ -24,6 +24,7 @@ mod sign_in;
 mod installing;
 mod keeping;
 mod log;
+mod login;
 mod memory;
 mod mock;
 mod navigation;

@@ -1,11 +1,13 @@
 //! One configured server: starting it when it is needed, watching it, and starting it again.
 
+mod login;
 mod requests;
 mod status;
 mod tools;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +19,7 @@ pub use self::status::ChildStatus;
 use super::catalogue::Catalogue;
 use super::child::{Child, Opening};
 use super::client::{Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED};
+use super::login::Account;
 use super::meta;
 use super::names::Naming;
 use super::peer::{ChildError, Peer};
@@ -50,6 +53,7 @@ pub(in crate::proxy) struct Spec {
 pub struct Slot {
     pub(in crate::proxy) spec: Spec,
     pub redactor: Arc<Redactor>,
+    pub(in crate::proxy) account: Arc<Account>,
     store: Store,
     /// Its first client, in whose name changes are logged.
     actor: Actor,
@@ -90,6 +94,7 @@ impl Slot {
         dir: PathBuf,
         audience: Value,
         boot_timeout: Duration,
+        account: Arc<Account>,
     ) -> Arc<Self> {
         let stored = store
             .read(|view| view.catalogue(actor.scope.tenant, &spec.config, &spec.naming.server));
@@ -109,6 +114,7 @@ impl Slot {
         Arc::new(Self {
             spec,
             redactor,
+            account,
             store,
             actor,
             dir,
@@ -271,7 +277,11 @@ impl Slot {
     async fn connect(self: &Arc<Self>, launch: &Launch) -> Result<Child, ChildError> {
         let mut first_refusal = None;
         for &opening in Opening::in_order(launch.transport) {
-            let peer = Peer::new(Arc::downgrade(self), Arc::clone(&self.redactor));
+            let peer = Peer::new(
+                Arc::downgrade(self),
+                Arc::clone(&self.redactor),
+                Arc::clone(&self.account),
+            );
             self.state.lock().peer = Some(Arc::clone(&peer));
             match Child::connect(
                 launch,
@@ -283,6 +293,7 @@ impl Slot {
             .await
             {
                 Ok(child) => return Ok(child),
+                Err(error) if peer.wants_login.load(Ordering::Relaxed) => return Err(error),
                 Err(error) => first_refusal = first_refusal.or(Some(error)),
             }
             if peer.ended().is_some() || peer.closed.is_cancelled() {
