@@ -7,6 +7,7 @@ use serde_json::json;
 use super::context::Context;
 use super::link::PATIENCE;
 use super::output::local_text;
+use crate::managers::webhooks::Backlog;
 use crate::server::operator::{STATUS, Status};
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
@@ -43,9 +44,21 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
             ),
         ]
         .into_iter()
+        .chain(status.webhooks.iter().map(webhook_line))
         .chain(gateway_lines(&status))
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn webhook_line(backlog: &Backlog) -> String {
+    let state = match backlog.behind {
+        0 => backlog.last_error.is_none().then(|| "up to date".into()),
+        behind => Some(format!("{behind} events behind")),
+    };
+    let next_try = backlog.next_try.as_ref().map(|time| format!("next try {}", local_text(time)));
+    let parts = [Some(backlog.name.clone()), backlog.origin.clone(), state, next_try];
+    let error = backlog.last_error.as_ref().map_or(String::new(), |error| format!(": {error}"));
+    format!("sending  {}{error}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 fn gateway_lines(status: &Status) -> Vec<String> {

@@ -33,6 +33,19 @@ struct Written {
     model_folder: Option<String>,
     /// Indexes of skills that can be installed.
     skill_registries: Vec<Registry>,
+    /// Where events are posted, with EVOKORE_WEBHOOKS_ENABLED=true. Only the config in the home says this.
+    #[schemars(with = "Vec<Webhook>")]
+    webhooks: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Webhook {
+    /// It may hold `${VAR}`.
+    pub url: String,
+    /// Names of events, or `*` for all.
+    pub events: Vec<String>,
+    /// Signs each request. It may hold `${VAR}`.
+    pub secret: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -111,6 +124,7 @@ pub struct ConfigFile {
     pub retention: Retention,
     pub model_folder: Option<String>,
     pub skill_registries: Vec<Registry>,
+    pub webhooks: Vec<Result<Webhook, String>>,
 }
 
 pub static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
@@ -162,8 +176,17 @@ impl ConfigFile {
                 }
             }
         }
+        let webhooks = written.webhooks.iter().enumerate().map(|(at, entry)| {
+            let path = ["webhooks", &at.to_string()];
+            match entry.is_object() {
+                true => source.read(entry, &path, &SCHEMA["properties"]["webhooks"]["items"]),
+                // serde would quote it, and a URL may hold a secret.
+                false => Err(source.error(&path, "it must be an object with `url` and `events`")),
+            }
+        });
         Ok(Self {
             servers,
+            webhooks: webhooks.collect(),
             discovery: written.discovery,
             approvals: written.approvals,
             retention: written.retention,

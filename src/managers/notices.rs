@@ -30,43 +30,86 @@ pub struct Notice {
     pub data: Value,
 }
 
-/// The notices of the next events that are `wanted`, and the last event that was looked at.
-pub fn after(
+pub type IsNative = fn(&str) -> bool;
+
+/// An event whose body is still there.
+pub struct Record {
+    pub event: Envelope,
+    pub body: Value,
+}
+
+impl Record {
+    /// Whether it tells how a tool call went. A call that is recorded before it runs has no outcome yet.
+    pub fn ends_call(&self, is_native: IsNative) -> bool {
+        use EventKind as Kind;
+        match self.event.kind {
+            Kind::Call => !(self.body["ok"].is_null() && self.body["ms"].is_null()),
+            Kind::CallResult | Kind::CallRefuse | Kind::ApprovalRequest => true,
+            _ => is_native_change(&self.event, is_native),
+        }
+    }
+}
+
+/// A native change is its own record of the call.
+fn is_native_change(event: &Envelope, is_native: IsNative) -> bool {
+    use EventKind as Kind;
+    !matches!(event.kind, Kind::ApprovalGrant | Kind::ApprovalDeny | Kind::ApprovalUse)
+        && event.tool.as_deref().is_some_and(is_native)
+}
+
+/// The next events that are `wanted`, and the last event that was looked at.
+pub fn records_after(
     view: &View,
     mut last: Seq,
-    is_native: fn(&str) -> bool,
     wanted: impl Fn(&Envelope) -> bool,
-) -> Result<(Vec<(Seq, Notice)>, Seq), StoreError> {
-    let mut notices = Vec::new();
+) -> Result<(Vec<Record>, Seq), StoreError> {
+    let mut records = Vec::new();
     for row in view.events_after(last)?.take(BATCH) {
         let (event, body) = row?;
         last = event.seq;
         if let Some(Body::Kept { json, .. }) = body.filter(|_| !event.is_imported && wanted(&event))
         {
-            let told = tell(&event, serde_json::from_str(&json).unwrap_or_default(), is_native);
-            notices.extend(told.into_iter().map(|(name, data)| {
-                let mut random = [0; 16];
-                blake3::Hasher::new()
-                    .update(&event.hash())
-                    .update(name.as_bytes())
-                    .finalize_xof()
-                    .fill(&mut random);
-                (
-                    event.seq,
-                    Notice {
-                        id: uuid::Builder::from_random_bytes(random).into_uuid().to_string(),
-                        timestamp: event.time.to_string(),
-                        event: name,
-                        data,
-                    },
-                )
-            }));
+            records.push(Record { event, body: serde_json::from_str(&json).unwrap_or_default() });
         }
     }
-    Ok((notices, last))
+    Ok((records, last))
 }
 
-fn tell(event: &Envelope, body: Value, is_native: fn(&str) -> bool) -> Vec<(&'static str, Value)> {
+/// The same, as notices.
+pub fn after(
+    view: &View,
+    last: Seq,
+    is_native: IsNative,
+    wanted: impl Fn(&Envelope) -> bool,
+) -> Result<(Vec<(Seq, Notice)>, Seq), StoreError> {
+    let (records, last) = records_after(view, last, wanted)?;
+    let notices = records
+        .iter()
+        .flat_map(|record| of(record, is_native).map(|notice| (record.event.seq, notice)));
+    Ok((notices.collect(), last))
+}
+
+pub fn of(Record { event, body }: &Record, is_native: IsNative) -> impl Iterator<Item = Notice> {
+    tell(event, body, is_native).into_iter().map(|(name, data)| Notice {
+        id: id_of(event, name),
+        timestamp: event.time.to_string(),
+        event: name,
+        data,
+    })
+}
+
+/// A UUID v4 that follows from the event, and from the name of what is told of it.
+pub fn id_of(event: &Envelope, name: &str) -> String {
+    let mut random = [0; 16];
+    blake3::Hasher::new()
+        .update(&event.hash())
+        .update(name.as_bytes())
+        .finalize_xof()
+        .fill(&mut random);
+    uuid::Builder::from_random_bytes(random).into_uuid().to_string()
+}
+
+fn tell(event: &Envelope, body: &Value, is_native: IsNative) -> Vec<(&'static str, Value)> {
     use EventKind as Kind;
     let (tool, arguments) = (
         event.tool.as_deref().unwrap_or_default(),
@@ -108,8 +151,6 @@ fn tell(event: &Envelope, body: Value, is_native: fn(&str) -> bool) -> Vec<(&'st
             .filter(|name| body["event"] == **name)
             .map(|name| (*name, body["data"].clone()))
             .collect(),
-        Kind::ApprovalDeny | Kind::ApprovalUse => Vec::new(),
-        // A native change is its own record of the call.
-        _ => is_native(tool).then(call).into_iter().collect(),
+        _ => is_native_change(event, is_native).then(call).into_iter().collect(),
     }
 }
