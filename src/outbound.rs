@@ -101,6 +101,7 @@ impl Resolve for Checked {
 struct Gate {
     admits: fn(IpAddr) -> bool,
     allows_http: bool,
+    redirects: bool,
 }
 
 impl Gate {
@@ -124,14 +125,23 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn shared(allows_private: bool) -> Result<Self, OutboundError> {
-        static CLIENTS: [OnceLock<Result<Outbound, OutboundError>>; 2] =
-            [OnceLock::new(), OnceLock::new()];
+        Self::cached(allows_private, true)
+    }
+
+    /// For a request that must reach only the URL that it names. A redirect is its answer.
+    pub fn without_redirects(allows_private: bool) -> Result<Self, OutboundError> {
+        Self::cached(allows_private, false)
+    }
+
+    fn cached(allows_private: bool, redirects: bool) -> Result<Self, OutboundError> {
+        static CLIENTS: [OnceLock<Result<Outbound, OutboundError>>; 4] =
+            [const { OnceLock::new() }; 4];
         let gate = if allows_private {
-            Gate { admits: |_| true, allows_http: true }
+            Gate { admits: |_| true, allows_http: true, redirects }
         } else {
-            Gate { admits: is_public, allows_http: false }
+            Gate { admits: is_public, allows_http: false, redirects }
         };
-        CLIENTS[usize::from(allows_private)]
+        CLIENTS[usize::from(allows_private) * 2 + usize::from(redirects)]
             .get_or_init(|| Self::new(gate, Arc::new(System), allows_private))
             .clone()
     }
@@ -170,7 +180,7 @@ impl Outbound {
     ) -> Result<Self, OutboundError> {
         let builder = Client::builder()
             .dns_resolver(Arc::new(Checked(resolver, gate)))
-            .redirect(redirects)
+            .redirect(if gate.redirects { redirects } else { Policy::none() })
             .referer(false)
             .timeout(PATIENCE);
         Ok(Self { client: if takes_proxy { builder } else { builder.no_proxy() }.build()?, gate })
@@ -251,7 +261,7 @@ mod tests {
         });
         let client = |allows_http| {
             Outbound::new(
-                Gate { admits: |address| address.is_ipv4(), allows_http },
+                Gate { admits: |address| address.is_ipv4(), allows_http, redirects: true },
                 Arc::new(Names),
                 false,
             )

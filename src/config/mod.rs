@@ -18,7 +18,7 @@ use std::path::Path;
 pub use self::dotenv::parse_dotenv;
 pub use self::edit::{SettingsFile, back_up};
 pub use self::entry::{Launch, Rate, ServerEntry, Transport, expand};
-pub use self::file::{ConfigFile, Group, Registry, Retention, SCHEMA, Visible};
+pub use self::file::{ConfigFile, Group, Registry, Retention, SCHEMA, Visible, Webhook};
 pub use self::front_matter::{Page, field_of, items};
 pub use self::home::Home;
 pub use self::http::{HttpSettings, JwtSettings};

@@ -25,7 +25,9 @@ pub mod scripts;
 pub mod sessions;
 pub mod skills;
 pub mod tasks;
+pub mod telemetry;
 pub mod tool;
+pub mod webhooks;
 pub mod when;
 
 use std::sync::Arc;
@@ -53,6 +55,8 @@ pub struct Services {
     pub sealer: Arc<Sealer>,
     pub open_calls: sessions::OpenCalls,
     pub habits: sessions::Habits,
+    pub telemetry: telemetry::Telemetry,
+    pub webhooks: webhooks::Webhooks,
     /// Signalled when a note that will expire has been stored.
     pub expiry_changed: tokio::sync::Notify,
 }
@@ -66,6 +70,8 @@ impl Services {
             scripts: scripts::Scripts::default(),
             plugin_reloads: 0.into(),
             access_changed: Default::default(),
+            telemetry: telemetry::Telemetry::new(store.clone()),
+            webhooks: webhooks::Webhooks::new(store.clone()),
             home,
             store,
             index,

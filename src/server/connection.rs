@@ -18,8 +18,10 @@ use super::session::Session;
 use super::{Server, methods, operator};
 use crate::managers::access::Principal;
 use crate::managers::claims;
+use crate::managers::telemetry::Counter;
 use crate::platform::{self, AsyncSocket, Process};
 use crate::rpc::{self, Frame, Line, LineReader, Object, Outbox, Raw};
+use crate::store::TenantId;
 
 /// A remote client has sent all that it will, and its claims are to end.
 pub const GOODBYE: &str = "evokore/goodbye";
@@ -62,6 +64,26 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
             Arc::new(Session::new(server, greeting, process, outbox.clone())),
             outbox.clone(),
         );
+    if let Some(greeting) = greet(server, proven, &mut lines, &outbox).await {
+        let session = Arc::new(Session::new(server, greeting, process, outbox.clone()));
+        server.follow_retention();
+        let count = |counter| server.services.telemetry.count(TenantId::LOCAL, counter);
+        if session.is_relay() {
+            server.hooks.add_relay(&session);
+            if session.greeting.resumed {
+                count(Counter::SessionResumed);
+            } else {
+                count(Counter::SessionStarted);
+                count(Counter::SessionCreated);
+            }
+        }
+        let mut connection = Connection {
+            lifecycle: Lifecycle::new(Arc::clone(&session), outbox.clone()),
+            session,
+            outbox: outbox.clone(),
+            requests: Arc::default(),
+            room: Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
+        };
         let mut refusing = false;
         loop {
             tokio::select! {
@@ -74,6 +96,9 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
                     refusing = true;
                 }
             }
+        }
+        if connection.session.is_relay() {
+            count(Counter::SessionEnded);
         }
         connection.finish(!refusing).await;
     }

@@ -31,6 +31,7 @@ pub(super) async fn call(
     (slot, tool): (&Arc<Slot>, &ChildTool),
     call: ToolCall,
     context: &Context,
+    is_ok: &mut bool,
 ) -> Result<Raw, Failure> {
     let mut arguments = call.arguments.map(|arguments| tool.decode_arguments(arguments));
     let origin = Some((slot.name(), tool.name.as_str()));
@@ -79,6 +80,7 @@ pub(super) async fn call(
     };
     let (reply, outcome) = request(setup, slot, "tools/call", &params, Some(tool), context).await;
     let (failed, mut failures) = (outcome["ok"] == false, session.failures.lock());
+    *is_ok = !failed;
     if failed || !failures.is_empty() {
         failures.note(
             fingerprint(&tool.listed_name, record.arguments.as_deref()),

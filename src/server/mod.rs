@@ -25,6 +25,7 @@ mod session;
 mod setup;
 mod skills;
 mod toolbox;
+mod webhooks;
 mod workspace;
 
 use std::fs::{self, File, TryLockError};
@@ -41,6 +42,7 @@ pub use self::connection::GOODBYE;
 pub use self::http::LINK;
 use self::workspace::Workspaces;
 use crate::config::{Environment, Home, HttpSettings, Retention};
+use crate::config::{Environment, Home, Retention};
 use crate::index::{Index, Meaning};
 use crate::managers::access::Principal;
 use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
@@ -91,6 +93,8 @@ pub struct Options {
     /// Where the children of remote callers start.
     pub dir: PathBuf,
     pub http: Option<HttpSettings>,
+    /// The process's variables, which lie over those of the home's `.env`.
+    pub env: Environment,
 }
 
 struct Server {
@@ -174,6 +178,8 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
         () = server.services.scripts.runners.tidy() => {}
         () = claims::sweep_regularly(&server.services) => {}
         () = evidence::sign_regularly(&server.services, retain) => {}
+        () = server.services.webhooks.supervise(|| server.follow_webhooks()) => {}
+        () = server.services.telemetry.save_regularly() => {}
     }
     if server.still_has_home(&lock) {
         let _ = fs::remove_file(server.home.socket());
@@ -181,6 +187,8 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
     server.stopping.cancel();
     tokio::join!(fleet::close(&server.services), scripts::close(&server));
     let _ = server.clients.subscribe().wait_for(|&clients| clients == 0).await;
+    server.services.webhooks.close();
+    server.services.telemetry.save_or_warn().await;
     if server.still_has_home(&lock)
         && let Err(error) = evidence::sign(&server.services).await
     {
@@ -284,7 +292,7 @@ impl Server {
         stamp(lock.metadata()) == stamp(fs::metadata(self.home.server_lock()))
     }
 
-    /// Returns once there has been no client, job or running script for the idle time.
+    /// Returns once there has been no client, job, running script or undelivered event for the idle time.
     async fn idle(&self) {
         let mut clients = self.clients.subscribe();
         loop {
@@ -298,6 +306,8 @@ impl Server {
             )
             .await
             .is_err()
+                && !self.has_undelivered().await
+                && *clients.borrow() == 0
                 && !fleet.is_busy()
                 && !scripts.is_busy()
             {

@@ -22,6 +22,7 @@ use crate::managers::claims::{self, ClaimRelease};
 use crate::managers::memory::{MemoryStore, transfer};
 use crate::managers::operations::proxied;
 use crate::managers::tool::{Effect, Tool, ToolError};
+use crate::managers::webhooks::Backlog;
 use crate::managers::{evidence, fleet, import, skills};
 use crate::policy::{guard, permissions};
 use crate::proxy::{self, ChildStatus};
@@ -86,6 +87,9 @@ pub struct Status {
     pub changed_tools: BTreeMap<String, Vec<String>>,
     /// What is wrong with the config and the permissions that this command would use.
     pub problems: Vec<String>,
+    /// The endpoints of webhooks, exports and traces.
+    #[serde(default)]
+    pub webhooks: Vec<Backlog>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -394,7 +398,9 @@ async fn status(session: &Session) -> Result<Status, ToolError> {
         .collect();
     let setup = session.setup();
     let entries = setup.workspace.config.servers.values().filter_map(|entry| entry.as_ref().err());
+    server.follow_webhooks();
     Ok(Status {
+        webhooks: server.services.webhooks.backlog(tenant),
         pid: std::process::id(),
         version: crate::VERSION.into(),
         home: server.home.path().to_owned(),

@@ -87,17 +87,24 @@ pub(super) async fn run(
     mut call: ToolCall,
     context: &Context,
 ) -> Result<Raw, Failure> {
+    let (started, tenant) = (Instant::now(), caller.tenant);
+    let count = |tool: Option<&str>, is_ok| {
+        session.server.services.telemetry.count_call(tenant, tool, is_ok, started.elapsed())
+    };
     let setup = session.setup();
     while let Some(tool) = registry::find(&call.name) {
-        match native(session, &caller, &setup, tool, &mut call, context).await {
-            Ok(Some(result)) => return Ok(result),
-            Ok(None) => {}
-            Err(error) => return Ok(tool_error(&error)),
+        let outcome = native(session, &caller, &setup, tool, &mut call, context).await;
+        if let Some(outcome) = outcome.transpose() {
+            count(Some(tool.name), outcome.is_ok());
+            return Ok(outcome.unwrap_or_else(|error| tool_error(&error)));
         }
     }
     let place = match session.place(&caller, None, false).await {
         Ok(place) => place,
-        Err(error) => return Ok(text_error(&error.to_string())),
+        Err(error) => {
+            count(None, false);
+            return Ok(text_error(&error.to_string()));
+        }
     };
     session.note_call(&place);
     let (mut cause, mut broken) = (setup.config_error.clone(), Vec::new());
@@ -118,10 +125,14 @@ pub(super) async fn run(
             .filter(|_| slot.is_running())
             .and_then(|catalogue| catalogue.tool(&call.name).cloned());
         if let Some(tool) = tool {
-            return forward::call(session, &setup, (caller, place), (slot, &tool), call, context)
-                .await;
+            let (by, mut is_ok) = ((caller, place), false);
+            let reply =
+                forward::call(session, &setup, by, (slot, &tool), call, context, &mut is_ok).await;
+            count(Some(&tool.listed_name), is_ok);
+            return reply;
         }
     }
+    count(None, false);
     let mut error = not_found(session, &setup, &place, &call.name, cause);
     for ChildStatus { id, error: fault, .. } in broken {
         *error.message.to_mut() +=

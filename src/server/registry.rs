@@ -23,6 +23,7 @@ use crate::managers::skills::{
     ResolveWorkflow, SearchSkills, SkillCreator, SkillDrift,
 };
 use crate::managers::tasks::Tasks;
+use crate::managers::telemetry::{GetTelemetry, ResetTelemetry};
 use crate::managers::tool::{Asks, Call, Effect, Prepared, Prose, Tool, ToolError};
 use crate::policy::permissions::Subject;
 use crate::rpc::{self, Object, Raw};
@@ -79,6 +80,8 @@ pub(super) static TOOLS: LazyLock<Vec<Native>> = LazyLock::new(|| {
         Native::of::<fleet::TrustReport>(),
         Native::of::<NavGetMap>(),
         Native::of::<NavReadAnchor>(),
+        Native::of::<GetTelemetry>(),
+        Native::of::<ResetTelemetry>(),
     ]
 });
 
