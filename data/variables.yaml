@@ -94,3 +94,41 @@
 - {name: EVOKORE_SESSION_ROLE, group: Set by evokore, meaning: "For a skill's block: the caller's role."}
 - {name: EVOKORE_PLUGIN_HOST, group: Set by evokore, meaning: "For a plugin's process: the code that hosts it."}
 - {name: EVOKORE_PLUGIN_STAMP, group: Set by evokore, meaning: "For a plugin's process: changes when it must be loaded again."}
+
+- {name: EVOKORE_URL, group: HTTP, meaning: "The server on another machine that relays, hooks and commands use."}
+- {name: EVOKORE_TOKEN, group: HTTP, meaning: "The token for EVOKORE_URL."}
+- {name: EVOKORE_HTTP_MODE, default: "false", group: HTTP, meaning: "`true` is the same as `--http`."}
+- {name: EVOKORE_HTTP_HOST, default: "127.0.0.1", group: HTTP, meaning: "The address to listen on."}
+- {name: EVOKORE_HTTP_PORT, default: "3100", group: HTTP, meaning: "The port to listen on."}
+- {name: EVOKORE_HTTP_TLS_CERT, group: HTTP, meaning: "A PEM file with the certificate chain."}
+- {name: EVOKORE_HTTP_TLS_KEY, group: HTTP, meaning: "A PEM file with its key."}
+- {name: EVOKORE_HTTP_BEHIND_PROXY, default: "false", group: HTTP, meaning: "Says that a proxy provides TLS."}
+- {name: EVOKORE_PUBLIC_URL, group: HTTP, meaning: "The origin that callers use."}
+- {name: EVOKORE_HTTP_ALLOWED_HOSTS, group: HTTP, meaning: "Further names of the server, with commas between."}
+- {name: EVOKORE_SESSION_TTL_MS, default: "3600000", group: HTTP, meaning: "How long an idle session over HTTP lasts."}
+- {name: EVOKORE_AUTH_TOKEN, group: HTTP, meaning: "One fixed token for the local tenant."}
+- {name: EVOKORE_AUTH_SECRET, group: HTTP, meaning: "Another name for EVOKORE_AUTH_TOKEN."}
+- {name: EVOKORE_AUTH_MODE, group: HTTP, meaning: "`jwt` insists on EVOKORE_OAUTH_JWKS_URI."}
+- {name: EVOKORE_OAUTH_JWKS_URI, group: HTTP, meaning: "Where the keys of JWTs' issuer are."}
+- {name: EVOKORE_OAUTH_ISSUER, group: HTTP, meaning: "The `iss` that a JWT must have."}
+- {name: EVOKORE_OAUTH_AUDIENCE, group: HTTP, meaning: "The `aud` that a JWT must have."}
+- {name: EVOKORE_DASHBOARD_PORT, default: "8899", group: HTTP, meaning: "The port of `evokore dashboard`, with no `serve --http`."}
+- {name: EVOKORE_DASHBOARD_TOKEN, group: HTTP, meaning: "One fixed token of a person's."}
+- {name: EVOKORE_DASHBOARD_ROLE, default: "readonly", group: HTTP, meaning: "The role of that token."}
+
+- {name: EVOKORE_WEBHOOKS_ENABLED, group: Exports, meaning: "Whether webhooks are sent."}
+- {name: EVOKORE_WEBHOOKS_ALLOW_PRIVATE, default: "false", group: Exports, meaning: "Lets webhooks and exports go to private addresses."}
+- {name: EVOKORE_REGISTRY_URL, default: "the official registry", group: Exports, meaning: "Where `servers search` looks."}
+- {name: EVOKORE_AUDIT_EXPORT, group: Exports, meaning: "Turns the audit export on."}
+- {name: EVOKORE_AUDIT_EXPORT_URL, group: Exports, meaning: "Where the audit export goes."}
+- {name: EVOKORE_AUDIT_EXPORT_SECRET, group: Exports, meaning: "Signs the audit export."}
+- {name: EVOKORE_AUDIT_EXPORT_INTERVAL_MS, group: Exports, meaning: "The time between two sends of the audit export."}
+- {name: EVOKORE_TELEMETRY_EXPORT, group: Exports, meaning: "Turns the telemetry export on."}
+- {name: EVOKORE_TELEMETRY_EXPORT_URL, group: Exports, meaning: "Where the telemetry export goes."}
+- {name: EVOKORE_TELEMETRY_EXPORT_SECRET, group: Exports, meaning: "Signs the telemetry export."}
+- {name: EVOKORE_TELEMETRY_EXPORT_INTERVAL_MS, group: Exports, meaning: "The time between two sends of the telemetry export."}
+- {name: EVOKORE_AUDIT_EXPORT_BATCH_SIZE, default: "100", group: Exports, meaning: "The rows in one audit export."}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, group: Exports, meaning: "The collector that gets traces."}
+- {name: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, group: Exports, meaning: "Or the whole address for them."}
+- {name: OTEL_EXPORTER_OTLP_HEADERS, group: Exports, meaning: "Headers to send with them."}
+- {name: OTEL_SERVICE_NAME, group: Exports, meaning: "The service that they name."}

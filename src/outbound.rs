@@ -146,12 +146,6 @@ impl Outbound {
             .clone()
     }
 
-    /// For requests with a secret in the body, which a redirect would carry along.
-    pub fn without_redirects(allows_private: bool) -> Result<Self, OutboundError> {
-        let gate = Self::shared(allows_private)?.gate;
-        Self::following(Policy::none(), gate, Arc::new(System), allows_private)
-    }
-
     /// A proxy would do the dialling, unchecked.
     fn new(
         gate: Gate,
@@ -169,15 +163,6 @@ impl Outbound {
                 Ok(()) => attempt.follow(),
             }
         });
-        Self::following(redirects, gate, resolver, takes_proxy)
-    }
-
-    fn following(
-        redirects: Policy,
-        gate: Gate,
-        resolver: Arc<dyn Resolve>,
-        takes_proxy: bool,
-    ) -> Result<Self, OutboundError> {
         let builder = Client::builder()
             .dns_resolver(Arc::new(Checked(resolver, gate)))
             .redirect(if gate.redirects { redirects } else { Policy::none() })

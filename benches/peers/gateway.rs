@@ -1,4 +1,4 @@
-//! The time that a gateway adds to a call: evokore on stdio, `mcp-proxy` on HTTP, and a bare relay.
+//! The time that a gateway adds to a call: evokore on stdio and HTTP, `mcp-proxy` on HTTP, and a bare relay.
 //! The child is this program, which echoes its arguments.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,6 +11,7 @@ use crate::harness::{Client, Sandbox, eventually, skip};
 use crate::measure::{median_ms, time};
 
 pub const CHILD_FLAG: &str = "--echo-child";
+pub const TOKEN: &str = "benchmark";
 const ROWS: [(&str, &str, usize); 3] = [
     ("A read-only call, 100 bytes", "read", 100),
     ("A read-only call, 1 MB each way", "read", 1_000_000),
@@ -67,32 +68,58 @@ fn over_stdio(prefix: &str, mut client: Client) -> [f64; 3] {
 }
 
 /// One kept-alive HTTP connection, with as little work as a client can do.
-struct Http(BufReader<TcpStream>, String);
+pub struct Http {
+    stream: BufReader<TcpStream>,
+    head: String,
+}
 
 impl Http {
-    fn post(&mut self, frame: &str) -> Vec<u8> {
-        let head = "POST / HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream";
-        self.0
+    /// With a session open.
+    pub fn open(port: u16, path: &str) -> Self {
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+        );
+        let mut http = Self { stream: BufReader::new(stream), head };
+        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
+        http.post(
+            &json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
+                .to_string(),
+        );
+        http.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
+        http
+    }
+
+    pub fn post(&mut self, frame: &str) -> Vec<u8> {
+        self.stream
             .get_ref()
             .write_all(
-                format!("{head}\r\n{}Content-Length: {}\r\n\r\n{frame}", self.1, frame.len())
-                    .as_bytes(),
+                format!("{}Content-Length: {}\r\n\r\n{frame}", self.head, frame.len()).as_bytes(),
             )
             .unwrap();
         let mut length = 0;
         for header in
-            self.0.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty())
+            self.stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty())
         {
             length = header
                 .strip_prefix("content-length: ")
                 .map_or(length, |length| length.parse().unwrap());
-            if header.starts_with("mcp-session-id") {
-                self.1 = header + "\r\n";
+            if header.starts_with("mcp-session-id") && !self.head.contains("mcp-session-id") {
+                self.head += &(header + "\r\n");
             }
         }
         let mut body = vec![0; length];
-        self.0.read_exact(&mut body).unwrap();
+        self.stream.read_exact(&mut body).unwrap();
         body
+    }
+
+    fn measure(mut self) -> [f64; 3] {
+        measure("echo_", |frame| {
+            Some(self.post(frame))
+                .filter(|reply| reply.windows(50).any(|part| part == [b'x'; 50]))
+                .map_or(0, |reply| reply.len())
+        })
     }
 }
 
@@ -109,19 +136,7 @@ fn mcp_proxy(sandbox: &Sandbox, child: &str) -> Option<[f64; 3]> {
         return None;
     };
     eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_nodelay(true).unwrap();
-    let mut http = Http(BufReader::new(stream), String::new());
-    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
-    http.post(
-        &json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).to_string(),
-    );
-    http.post(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
-    let times = measure("echo_", |frame| {
-        Some(http.post(frame))
-            .filter(|reply| reply.windows(50).any(|part| part == [b'x'; 50]))
-            .map_or(0, |reply| reply.len())
-    });
+    let times = Http::open(port, "/").measure();
     proxy.kill().and_then(|()| proxy.wait()).unwrap();
     Some(times)
 }
@@ -135,6 +150,8 @@ pub fn report() {
     );
     let direct = over_stdio("", Client::start(sandbox.program(&child).arg(CHILD_FLAG)));
     let ours = over_stdio("echo_", sandbox.client());
+    let over_http = Some(sandbox.serve(&[("AUTH_TOKEN", TOKEN)]))
+        .map(|served| Http::open(served.port().parse().unwrap(), "/mcp").measure());
     let peer = mcp_proxy(&sandbox, &child);
     // Two processes each way, as our relay and server are.
     let floor = over_stdio(
@@ -148,16 +165,17 @@ pub fn report() {
     );
 
     println!(
-        "\n### Time added to a child's call\n\n| | the call alone | evokore | mcp-proxy | floor |\n|---|---|---|---|---|"
+        "\n### Time added to a child's call\n\n| | the call alone | evokore, stdio | evokore, HTTP | mcp-proxy | floor |\n|---|---|---|---|---|---|"
     );
     for (at, (label, ..)) in ROWS.iter().enumerate() {
         let added = |times: [f64; 3]| (times[at] - direct[at]) * 1000.0;
         let beside =
             |times| format!("+{:.0} µs ({:.2}×)", added(times), added(times) / added(ours));
         println!(
-            "| {label} | {:.0} µs | +{:.0} µs | {} | {} |",
+            "| {label} | {:.0} µs | +{:.0} µs | {} | {} | {} |",
             direct[at] * 1000.0,
             added(ours),
+            over_http.map(beside).unwrap_or_default(),
             peer.map(beside).unwrap_or_default(),
             beside(floor)
         );

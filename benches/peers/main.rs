@@ -1,7 +1,7 @@
 //! Times evokore beside its peers and its floors, in one run.
 //!
 //! `cargo bench` runs it at 1,000 and 100,000 entries; `cargo bench -- 5000` at other sizes,
-//! and `cargo bench -- gateway`, `hook`, `fleet`, `scripts`, `forensics`, `model`, `recall` or `skills` only that part.
+//! and `cargo bench -- gateway`, `hook`, `fleet`, `scripts`, `load`, `forensics`, `model`, `recall` or `skills` only that part.
 
 mod corpus;
 mod fleet;
@@ -13,6 +13,7 @@ mod gateway;
 #[path = "../../tests/suite/harness/mod.rs"]
 mod harness;
 mod hook;
+mod load;
 mod measure;
 #[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/suite/mock.rs"]
@@ -35,7 +36,8 @@ fn main() {
     if has(gateway::CHILD_FLAG) {
         return gateway::echo_child();
     }
-    let parts: [(_, fn()); 8] = [
+    let parts: [(_, fn()); 9] = [
+        ("load", load::report),
         ("scripts", scripts::report),
         ("fleet", fleet::report),
         ("forensics", forensics::report),

@@ -111,8 +111,8 @@ rules:
     reason: That evokore command is for a person.
     instead: Ask the user to run it.
     match:
-      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker|runner|token|dashboard !fleet|run|types|memory|claim|tasks|log|guard|call|skills
-      - evokore servers add|remove|enable|disable|import|confirm
+      - evokore approve|deny|resume|stop|serve|setup|hook|import|backup|restore|erase|compact|proxy|keeper|worker|runner|token|dashboard|voice|rotate-key !wiki|fleet|run|types|memory|claim|tasks|log|guard|call|skills
+      - evokore servers add|remove|enable|disable|import|confirm|login|logout
       - evokore claim release --force
       - evokore skills install|update|remove|accept
       - evokore model use
@@ -131,7 +131,7 @@ rules:
       - evokore restore /tmp/copy
       - evokore erase --session a
       - evokore compact
-      - evokore token create; evokore dashboard
+      - evokore token create; evokore voice; evokore rotate-key; evokore dashboard
       - evokore --tenant other memory list
       - evokore fleet run -- make; evokore keeper 1; evokore runner; evokore worker
       - evokore proxy -- server
@@ -147,7 +147,7 @@ rules:
     passes:
       - evokore memory add "approve of this"
       - evokore claim list
-      - evokore run script.ts; evokore types
+      - evokore run script.ts; evokore types; evokore wiki
       - evokore fleet stop FA-001
       - evokore repo audit; evokore check tests
       - evokore skills search deny

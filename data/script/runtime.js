@@ -3,7 +3,7 @@
 
 /**
  * @typedef {{now(): number, random(): number, say(json: string): void,
- *   fail(message: string, stack: string): void}} Host
+ *   fail(message: string, stack: string, isFinal: boolean): void}} Host
  * @typedef {{json?: unknown, text?: {content?: {text?: string}[], structuredContent?: unknown},
  *   error?: {code: string, message: string}}} Outcome
  */
@@ -42,6 +42,15 @@
     }
   }
 
+  /** @param {string} _key @param {unknown} value */
+  const plain = (_key, value) => {
+    if (value instanceof Promise) throw new TypeError("a promise is not JSON; did you forget `await`?");
+    if (typeof value === "bigint") return String(value);
+    if (value instanceof Map) return Object.fromEntries(value);
+    if (value instanceof Set) return [...value];
+    return value instanceof Error ? { ...value, name: value.name, message: value.message } : value;
+  };
+
   /** @type {Map<number, (outcome: Outcome) => void>} */
   const calls = new Map();
   let lastCall = 0;
@@ -51,7 +60,7 @@
     // Made here, so that its stack has the script's line.
     const error = Object.assign(new ToolCallError(), { path });
     return new Promise((resolve, reject) => {
-      const text = stringify(input ?? {}) ?? "null";
+      const text = stringify(input ?? {}, plain) ?? "null";
       calls.set(++lastCall, (outcome) => {
         if (outcome.error) reject(Object.assign(error, outcome.error));
         else resolve(outcome.text ? new ToolTextResult(outcome.text) : outcome.json);
@@ -94,14 +103,6 @@
   /** @param {number} id */
   const clearTimer = (id) => void (timers.delete(id) && say("Clear", id));
 
-  /** @param {string} _key @param {unknown} value */
-  const plain = (_key, value) => {
-    if (typeof value === "bigint") return String(value);
-    if (value instanceof Map) return Object.fromEntries(value);
-    if (value instanceof Set) return [...value];
-    return value instanceof Error ? { ...value, name: value.name, message: value.message } : value;
-  };
-
   /** @param {unknown} value @returns {string} */
   const shown = (value) => {
     if (value instanceof ToolCallError) return `${value.name} [${value.code}] ${value.path}: ${value.message}`;
@@ -109,7 +110,7 @@
     try {
       return stringify(value, plain);
     } catch {
-      return "[circular]";
+      return String(value);
     }
   };
   /** @param {string} mark */
@@ -117,10 +118,19 @@
     say("Log", mark + values.map(shown).join(" ").slice(0, MAX_SENT_CHARS));
 
   // The engine throws null when it has no memory even for an error.
-  /** @param {any} error */
-  const fail = (error) =>
-    host.fail(error === null ? "InternalError: out of memory" : shown(error).slice(0, 4000), String(error?.stack ?? ""));
+  /** @param {any} error @param {boolean} isFinal */
+  const fail = (error, isFinal = true) =>
+    host.fail(error === null ? "InternalError: out of memory" : shown(error).slice(0, 4000), String(error?.stack ?? ""), isFinal);
 
+  /** @type {Map<unknown, unknown>} */
+  const unhandled = new Map();
+  Object.defineProperty(global, "trackRejection", {
+    /** @param {unknown} promise @param {unknown} reason @param {boolean} isHandled */
+    value: (promise, reason, isHandled) => void (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
+  });
+
+  /** @type {number | undefined} */
+  let started;
   const RealDate = Date;
   /** @param {[]} args */
   function ReplayedDate(...args) {
@@ -142,7 +152,7 @@
   Object.assign(global, {
     Function: Function.prototype.constructor,
     Date: Object.assign(ReplayedDate, { now: () => host.now(), parse: RealDate.parse, UTC: RealDate.UTC }),
-    performance: { now: () => host.now() },
+    performance: { now: () => -(started ??= host.now()) + host.now() },
     console: { ...Object.fromEntries(["log", "info", "debug", "dir", "table"].map((name) => [name, log("")])), warn: log("[warn] "), error: log("[error] ") },
     setTimeout: timer(false),
     setInterval: timer(true),
@@ -160,6 +170,10 @@
         say("Return", [text.slice(0, MAX_SENT_CHARS), text.length]);
       };
       main().then(finish).catch(fail);
+    },
+    // A rejection may yet be handled, so it fails the script only at its end.
+    rest() {
+      if (unhandled.size) fail(unhandled.values().next().value, false);
     },
     /** @param {number} number @param {string} outcome */
     settle(number, outcome) {

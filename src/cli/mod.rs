@@ -357,8 +357,6 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Token(command)) => tokens::run(&context, command),
         Some(Command::Dashboard { no_open }) => tokens::dashboard(&context, !no_open),
         Some(Command::Resume { caller }) => approvals::resume(&context, caller),
-        Some(Command::Halt { reason }) => approvals::halt(&context, reason),
-        Some(Command::Resume) => approvals::resume(&context),
         Some(Command::Voice(args)) => voice::run(&context, &args),
         Some(Command::Wiki { dir }) => wiki::run(&context, &dir),
         Some(Command::Status) => status::run(&context),

@@ -82,9 +82,8 @@ pub(super) fn dashboard(context: &Context, opens: bool) -> anyhow::Result<ExitCo
     };
     context.output().only(&json!({"url": url}), || [&url])?;
     if opens && std::io::stdout().is_terminal() {
-        let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
         // With no browser here, the printed link serves.
-        let _ = std::process::Command::new(opener)
+        let _ = std::process::Command::new(crate::platform::OPENER)
             .arg(&url)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -73,7 +73,7 @@ impl Catalogue {
     pub(super) fn new(stored: &StoredCatalogue, naming: &Naming) -> Self {
         let mut named: Vec<_> =
             stored.tools.iter().filter_map(|json| Some((name_of(json)?, json))).collect();
-        named.retain(|(name, _)| !(naming.is_plugin && naming.is_taken(name)));
+        named.retain(|(name, _)| !(naming.is_bare && naming.is_taken(name)));
         // By name, so that the order in which a child lists them does not decide a clash.
         let mut sorted: Vec<_> = named.iter().map(|(name, _)| name.as_str()).collect();
         sorted.sort_unstable();

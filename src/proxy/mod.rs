@@ -88,7 +88,12 @@ impl Children {
             });
             let spec = Spec {
                 config: plan.config_path.into(),
-                naming: Naming::new(name, servers.keys(), plan.native_names),
+                naming: Naming::new(
+                    name,
+                    entry.as_ref().map_or(true, |entry| entry.prefix != Some(false)),
+                    servers.keys(),
+                    plan.native_names,
+                ),
                 launch: entry.clone().and_then(|entry| entry.launch(plan.env)),
                 entry: blake3::hash(rpc::raw(&written).get().as_bytes()).to_hex()[..32].into(),
                 shared: entry.as_ref().is_ok_and(|entry| entry.shared),
@@ -124,7 +129,7 @@ impl Children {
         owners.sort_by_cached_key(|slot| {
             (
                 !slot.is_plugin() && !knows(slot),
-                std::cmp::Reverse(if slot.is_plugin() { 0 } else { slot.name().len() }),
+                std::cmp::Reverse(if slot.spec.naming.is_bare { 0 } else { slot.name().len() }),
             )
         });
         owners

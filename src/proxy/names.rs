@@ -68,7 +68,8 @@ pub struct Naming {
     natives: Vec<&'static str>,
     /// Other servers whose names do, such as `git_hub` for `git`.
     rivals: Vec<String>,
-    /// A plugin's tools have no prefix, so all natives and all servers are its rivals.
+    /// Whether its tools have no prefix, as a plugin's do. All natives and all other servers are then its rivals.
+    pub is_bare: bool,
     pub is_plugin: bool,
 }
 
@@ -83,19 +84,25 @@ fn is_under(name: &str, server: &str) -> bool {
 impl Naming {
     pub fn new<'a>(
         server: &str,
+        has_prefix: bool,
         servers: impl Iterator<Item = &'a String>,
         natives: &[&'static str],
     ) -> Self {
         let is_plugin = server.starts_with(PLUGIN_PREFIX);
+        let is_bare = is_plugin || !has_prefix;
         Self {
             server: server.into(),
             natives: natives
                 .iter()
                 .copied()
-                .filter(|native| is_plugin || is_under(native, server))
+                .filter(|native| is_bare || is_under(native, server))
                 .collect(),
-            rivals: servers.filter(|other| is_plugin || is_under(other, server)).cloned().collect(),
+            rivals: servers
+                .filter(|other| is_bare && *other != server || is_under(other, server))
+                .cloned()
+                .collect(),
             is_plugin,
+            is_bare,
         }
     }
 
@@ -113,7 +120,7 @@ impl Naming {
     }
 
     pub fn plain(&self, tool: &str) -> String {
-        if self.is_plugin { tool.into() } else { format!("{}_{tool}", self.server) }
+        if self.is_bare { tool.into() } else { format!("{}_{tool}", self.server) }
     }
 
     pub fn is_taken(&self, name: &str) -> bool {
@@ -121,7 +128,7 @@ impl Naming {
     }
 
     pub fn could_be_ours(&self, name: &str) -> bool {
-        self.is_plugin && !self.is_taken(name)
+        self.is_bare && !self.is_taken(name)
             || is_under(name, &self.server)
             || name.starts_with(&self.short_start())
     }
@@ -151,7 +158,7 @@ mod tests {
         ];
         let mut names = std::collections::HashSet::from(["memory_store".to_owned()]);
         for (server, tool) in tools {
-            let naming = Naming::new(&servers[server], servers.iter(), &["memory_store"]);
+            let naming = Naming::new(&servers[server], true, servers.iter(), &["memory_store"]);
             let (name, alias) = naming.of(tool);
             assert!(
                 name.len() <= MAX_NAME && clean(&name) == name && naming.could_be_ours(&name),

@@ -21,7 +21,6 @@ use crate::managers::claims;
 use crate::managers::telemetry::Counter;
 use crate::platform::{self, AsyncSocket, Process};
 use crate::rpc::{self, Frame, Line, LineReader, Object, Outbox, Raw};
-use crate::store::TenantId;
 
 /// A remote client has sent all that it will, and its claims are to end.
 pub const GOODBYE: &str = "evokore/goodbye";
@@ -64,26 +63,6 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
             Arc::new(Session::new(server, greeting, process, outbox.clone())),
             outbox.clone(),
         );
-    if let Some(greeting) = greet(server, proven, &mut lines, &outbox).await {
-        let session = Arc::new(Session::new(server, greeting, process, outbox.clone()));
-        server.follow_retention();
-        let count = |counter| server.services.telemetry.count(TenantId::LOCAL, counter);
-        if session.is_relay() {
-            server.hooks.add_relay(&session);
-            if session.greeting.resumed {
-                count(Counter::SessionResumed);
-            } else {
-                count(Counter::SessionStarted);
-                count(Counter::SessionCreated);
-            }
-        }
-        let mut connection = Connection {
-            lifecycle: Lifecycle::new(Arc::clone(&session), outbox.clone()),
-            session,
-            outbox: outbox.clone(),
-            requests: Arc::default(),
-            room: Arc::new(Semaphore::new(MAX_REQUESTS as usize)),
-        };
         let mut refusing = false;
         loop {
             tokio::select! {
@@ -96,9 +75,6 @@ pub(super) async fn serve(server: &Arc<Server>, socket: AsyncSocket) {
                     refusing = true;
                 }
             }
-        }
-        if connection.session.is_relay() {
-            count(Counter::SessionEnded);
         }
         connection.finish(!refusing).await;
     }
@@ -209,6 +185,14 @@ impl Connection {
         session.server.follow_retention();
         if session.is_relay() {
             session.server.hooks.add_relay(&session);
+            let counters = if session.greeting.resumed {
+                &[Counter::SessionResumed][..]
+            } else {
+                &[Counter::SessionStarted, Counter::SessionCreated]
+            };
+            counters.iter().for_each(|&counter| {
+                session.server.services.telemetry.count(session.tenant, counter)
+            });
         }
         let (lifecycle, room) = (
             Lifecycle::new(Arc::clone(&session), outbox.clone()),
@@ -307,6 +291,13 @@ impl Connection {
 
     /// Claims are released only after the calls that may rely on them have finished.
     pub async fn finish(self, client_left: bool) {
+        if self.session.is_relay() {
+            self.session
+                .server
+                .services
+                .telemetry
+                .count(self.session.tenant, Counter::SessionEnded);
+        }
         self.session.winding_down.cancel();
         self.session.client.leave();
         let all_done = || self.room.acquire_many(MAX_REQUESTS);

@@ -131,8 +131,7 @@ impl Gate<'_> {
         let mut admitted = admitted.await;
         if let Some(script) = &context.script {
             if admitted.is_ok()
-                && !self.tool.read_only
-                && let Err(error) = script.begin_write().await
+                && let Err(error) = script.begin(self.tool.read_only).await
             {
                 admitted = Err(error.into());
             }

@@ -42,7 +42,6 @@ pub use self::connection::GOODBYE;
 pub use self::http::LINK;
 use self::workspace::Workspaces;
 use crate::config::{Environment, Home, HttpSettings, Retention};
-use crate::config::{Environment, Home, Retention};
 use crate::index::{Index, Meaning};
 use crate::managers::access::Principal;
 use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
@@ -88,8 +87,6 @@ pub struct Options {
     /// Where the model is, unless the home's config names a folder.
     pub model_cache: PathBuf,
     pub user_home: Option<PathBuf>,
-    /// The server's own variables.
-    pub env: Environment,
     /// Where the children of remote callers start.
     pub dir: PathBuf,
     pub http: Option<HttpSettings>,

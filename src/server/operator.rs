@@ -13,8 +13,7 @@ use serde_json::json;
 use super::pipeline::{Failure, begin};
 use super::session::Session;
 use super::workspace::permissions_path;
-use super::{Server, contents, hook};
-use super::{Server, hook, logins};
+use super::{Server, contents, hook, logins};
 use crate::config;
 use crate::managers::access::{self, Listed, Principal, Rank};
 use crate::managers::approvals::{self, Request};
@@ -116,7 +115,7 @@ pub struct Decide {
 fn is_open_to(principal: &Principal, method: &str) -> bool {
     let rank = principal.rank();
     match method {
-        STATUS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
+        STATUS | contents::CONTENTS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
         IMPORT | PROXIED => rank >= Rank::Developer,
         APPROVALS | DECIDE | HALT | FORCE_RELEASE => principal.is_person && rank >= Rank::Developer,
         RESUME | CONFIRM => principal.is_person && rank == Rank::Admin,

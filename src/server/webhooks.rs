@@ -9,7 +9,8 @@ use crate::store::TenantId;
 impl Server {
     /// Each tenant that may have endpoints, with the config file that names them.
     fn webhook_configs(&self) -> Vec<(TenantId, PathBuf)> {
-        vec![(TenantId::LOCAL, self.home.config())]
+        let tenants = self.services.store.read(|view| view.tenants()).unwrap_or_default();
+        tenants.iter().map(|tenant| (tenant.id, self.home.tenant_config(&tenant.name))).collect()
     }
 
     /// Brings the senders in step with the files.

@@ -113,6 +113,7 @@ fn errors_point_at_the_line_and_wrong_names_stop_a_script_before_it_runs() {
         ("let x: = 1", "type_error", "script.ts:3:8"),
         ("await ledger.add_line({})", "type_error", "Did you mean `ledger.addLine`"),
         ("await legder.addLine({})", "type_error", "Did you mean `ledger`"),
+        ("await fetch('x')", "type_error", "only tools"),
         ("import fs from 'fs'", "type_error", "no imports"),
         ("await import('fs')", "type_error", "no imports"),
     ] {
@@ -130,6 +131,16 @@ fn errors_point_at_the_line_and_wrong_names_stop_a_script_before_it_runs() {
     }
     for (code, words) in [
         ("(null as any).x", "TypeError"),
+        (
+            "(async () => { await evokore.claimList(); throw new Error('unawaited') })()",
+            "unawaited",
+        ),
+        (
+            "ledger.addLine({ text: 'fail' }); await new Promise(go => setTimeout(go, 300)); return 'saved'",
+            "it failed",
+        ),
+        ("await ledger.addLine({ text: evokore.claimList() })", "forget `await`"),
+        ("await ledger.addLine({ text: 'a', preview: true })", "`preview` is not a parameter"),
         (
             "await ledger.addLine({ txt: 'a' })",
             "[invalid_params] ledger.addLine: `txt` is not a parameter. Did you mean `text`?",
@@ -156,6 +167,19 @@ fn errors_point_at_the_line_and_wrong_names_stop_a_script_before_it_runs() {
     let caught = returned(
         &mut client,
         "try { await ledger.addLine({ text: 'fail' }) } catch (e) { return [e instanceof ToolCallError, e.code, e.path] }",
+    );
+    assert_eq!(
+        returned(
+            &mut client,
+            "return Promise.race([ledger.meet({ name: 'slow' }), new Promise(go => setTimeout(go, 50, 'gave up'))])"
+        ),
+        "gave up"
+    );
+    assert!(
+        execute(&mut client, "await ledger.addLine({ text: 'a' }); throw 1")["warnings"][0]
+            .as_str()
+            .unwrap()
+            .ends_with("writes: ledger.addLine.")
     );
     assert_eq!(caught, json!([true, "upstream_error", "ledger.addLine"]));
 }

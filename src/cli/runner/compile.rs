@@ -82,6 +82,7 @@ pub(super) fn compile(start: &Start, is_global: &dyn Fn(&str) -> bool) -> Result
         scoping: &scoping,
         namespaces: Some(&start.namespaces).filter(|_| start.is_new),
         is_global,
+        tries: 0,
         wrong: Vec::new(),
     };
     names.visit_program(&program);
@@ -123,11 +124,19 @@ struct Names<'s> {
     scoping: &'s Scoping,
     namespaces: Option<&'s Namespaces>,
     is_global: &'s dyn Fn(&str) -> bool,
+    /// How many `try` statements it is in. A script may probe for a global there.
+    tries: usize,
     wrong: Vec<(u32, String)>,
 }
 
 impl Names<'_> {
     fn judge(&self, callee: &Expression) -> Option<String> {
+        if let Expression::Identifier(function) = callee.get_inner_expression() {
+            let is_unknown =
+                self.scoping.get_reference(function.reference_id()).symbol_id().is_none()
+                    && !(self.is_global)(&function.name);
+            return (is_unknown && self.tries == 0).then(|| format!("`{}` is not defined. A script has no files, network or imports: only tools, as in `evokore.memorySearch(…)`.", function.name));
+        }
         let (member, namespaces) =
             (callee.get_inner_expression().as_member_expression()?, self.namespaces?);
         let Expression::Identifier(object) = member.object().get_inner_expression() else {
@@ -172,6 +181,12 @@ impl<'a> Visit<'a> for Names<'_> {
         self.wrong
             .extend(self.judge(&call.callee).map(|message| (call.callee.span().start, message)));
         walk::walk_call_expression(self, call);
+    }
+
+    fn visit_try_statement(&mut self, statement: &ast::TryStatement<'a>) {
+        self.tries += 1;
+        walk::walk_try_statement(self, statement);
+        self.tries -= 1;
     }
 
     fn visit_module_declaration(&mut self, declaration: &ast::ModuleDeclaration<'a>) {

@@ -89,6 +89,10 @@ impl World {
     }
 
     fn fail(&self, message: &str, stack: &str) {
+        say(&Word::Fail(self.fault(message, stack)));
+    }
+
+    fn fault(&self, message: &str, stack: &str) -> Fault {
         let code = if ["InternalError: out of memory", "InternalError: string too long"]
             .contains(&message)
         {
@@ -99,7 +103,7 @@ impl World {
         let placed = self.script.as_ref().and_then(|script| {
             Some(Fault::at(code, message, &script.source, script.position(stack)?))
         });
-        say(&Word::Fail(placed.unwrap_or_else(|| Fault::new(code, message))));
+        placed.unwrap_or_else(|| Fault::new(code, message))
     }
 }
 
@@ -120,7 +124,11 @@ fn furnish<'js>(ctx: &Ctx<'js>, world: &Rc<RefCell<World>>) -> rquickjs::Result<
     host.set("say", Func::from(|line: String| say_line(&line)))?;
     host.set(
         "fail",
-        Func::from(move |message: String, stack: String| failing.borrow().fail(&message, &stack)),
+        Func::from(move |message: String, stack: String, is_final: bool| {
+            say(&if is_final { Word::Fail } else { Word::Unhandled }(
+                failing.borrow().fault(&message, &stack),
+            ))
+        }),
     )?;
     evaluate(ctx, "runtime", include_str!("../../../data/script/runtime.js"))?.call((host,))
 }
@@ -129,6 +137,15 @@ fn furnish<'js>(ctx: &Ctx<'js>, world: &Rc<RefCell<World>>) -> rquickjs::Result<
 fn serve(orders: &Receiver<Order>) -> Option<()> {
     let (runtime, world) = (Runtime::new().ok()?, Rc::<RefCell<World>>::default());
     runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(
+        |ctx, promise, reason, is_handled| {
+            let _ = ctx
+                .globals()
+                .get::<_, Function>("trackRejection")
+                .and_then(|track| track.call::<_, ()>((promise, reason, is_handled)))
+                .catch(&ctx);
+        },
+    )));
     let context = Context::full(&runtime).ok()?;
     let driver = context
         .with(|ctx| furnish(&ctx, &world).map(|driver| rquickjs::Persistent::save(&ctx, driver)))
@@ -166,6 +183,11 @@ fn serve(orders: &Receiver<Order>) -> Option<()> {
                     &error,
                 );
             }
+            let _ = driver
+                .clone()
+                .restore(&ctx)
+                .and_then(|driver| driver.get::<_, Function>("rest")?.call::<_, ()>(()))
+                .catch(&ctx);
         });
         say(&Word::Idle(std::mem::take(&mut world.borrow_mut().read)));
     }

@@ -82,6 +82,12 @@ impl Journal {
             .collect()
     }
 
+    pub fn writes(&self) -> impl Iterator<Item = u64> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Step::Begun(number, _) = step { Some(*number) } else { None })
+    }
+
     pub fn wakes(&self) -> impl Iterator<Item = Wake> {
         self.steps
             .iter()

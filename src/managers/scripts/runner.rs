@@ -58,6 +58,8 @@ pub enum Word {
     /// The start of the result's JSON, and the length of all of it.
     Return(String, usize),
     Fail(Fault),
+    /// A rejection that nothing has handled so far.
+    Unhandled(Fault),
     /// The script can do no more until it is woken. It has made these new readings of the clock.
     Idle(Ticks),
 }

@@ -89,13 +89,13 @@ impl Slot {
         }
         let shadowing: Vec<_> = names
             .iter()
-            .filter(|name| self.is_plugin() && self.spec.naming.is_taken(name))
+            .filter(|name| self.spec.naming.is_bare && self.spec.naming.is_taken(name))
             .map(String::as_str)
             .collect();
         let warning = warning.or_else(|| {
             (!shadowing.is_empty()).then(|| {
                 format!(
-                    "left out, since a plugin cannot shadow a tool or use a server's prefix: {}",
+                    "left out, since a tool with no prefix cannot shadow another or use a server's prefix: {}",
                     shadowing.join(", ")
                 )
             })

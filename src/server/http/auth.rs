@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{Problem, Web, mcp, text};
 use crate::managers::access::{self, Principal, TOKEN_PREFIX};
-//T use crate::managers::telemetry::Counter;
+use crate::managers::telemetry::Counter;
 use crate::server::own_actor;
 use crate::store::{LOCAL_TENANT, TenantId};
 
@@ -54,11 +54,6 @@ impl Failures {
     }
 }
 
-enum Counter {
-    AuthSuccess,
-    AuthRateLimited,
-    AuthFailure,
-} //TT
 fn unauthorised(detail: &str) -> Problem {
     Problem(StatusCode::UNAUTHORIZED, detail.into())
 }
@@ -80,7 +75,7 @@ impl Web {
                 (TenantId::LOCAL, Counter::AuthFailure)
             }
         };
-        //T self.server.services.telemetry.count(tenant, counter);
+        self.server.services.telemetry.count(tenant, counter);
         found
     }
 

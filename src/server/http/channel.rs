@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Web;
 use crate::managers::access::Principal;
 use crate::managers::claims;
-//T use crate::managers::telemetry::Counter;
+use crate::managers::telemetry::Counter;
 use crate::proxy::meta;
 use crate::rpc::{self, Frame, Line, Object, Outbox, Raw};
 use crate::server::connection::Connection;
@@ -189,7 +189,7 @@ impl Channel {
         let has_left = tokio::select! {
             () = self.deleted.cancelled() => true,
             () = idle => {
-                //T server.services.telemetry.count(self.principal.tenant, Counter::SessionExpired);
+                server.services.telemetry.count(self.principal.tenant, Counter::SessionExpired);
                 true
             }
             () = server.until_dismissed(&self.principal) => false,

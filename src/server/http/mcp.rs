@@ -26,7 +26,6 @@ use super::listener::read_body;
 use super::{Web, text};
 use crate::managers::access::{self, Principal};
 use crate::managers::remote::RemoteSite;
-//T use crate::managers::telemetry::Counter;
 use crate::proxy::meta;
 use crate::rpc::{self, Frame, Line, Object, Raw};
 use crate::server::greeting::{Greeting, Role};
@@ -108,7 +107,6 @@ fn open(
         resumed,
         ..greeting(principal, stored.project.clone())
     };
-    //T web.server.services.telemetry.count(principal.tenant, if resumed { Counter::SessionResumed } else { Counter::SessionCreated });
     Ok(Channel::open(web, access::hash(id), greeting, principal.clone(), false))
 }
 

@@ -143,7 +143,7 @@ fn routes() -> Router<Arc<Web>> {
 async fn metrics(State(web): State<Arc<Web>>, Signed(principal): Signed) -> impl IntoResponse {
     (
         [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        format!("{}{:?}", web.url, principal.tenant),
+        web.server.services.telemetry.prometheus(principal.tenant),
     )
 }
 

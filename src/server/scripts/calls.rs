@@ -1,6 +1,7 @@
 //! A script's call: from its path to a tool, through the one pipeline, to what the script is given.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use rmcp::model::ErrorCode;
@@ -8,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::run::Run;
-use crate::config::{closest, nearest};
+use crate::config::closest;
 use crate::managers::scripts::journal::{Print, Step};
 use crate::managers::scripts::runner::Namespaces;
 use crate::managers::scripts::{Code, Fault};
@@ -36,6 +37,7 @@ pub(in crate::server) struct ScriptCall {
     run: Arc<Run>,
     pub number: u64,
     print: Print,
+    is_read: AtomicBool,
     refusal: Mutex<Option<Refusal>>,
 }
 
@@ -56,8 +58,13 @@ impl ScriptCall {
             .any(|(name, signature)| name == tool.name && signature == tool.signature))
     }
 
-    /// Notes on disk that a write is about to be made, so that it is never made twice.
-    pub async fn begin_write(&self) -> Result<(), StoreError> {
+    /// Notes that the call is about to be made: a write on disk, so that it is never made twice.
+    pub async fn begin(&self, is_read: bool) -> Result<(), StoreError> {
+        if is_read {
+            self.is_read.store(true, Ordering::Relaxed);
+            self.run.reads_in_progress.fetch_add(1, Ordering::Relaxed);
+            return Ok(());
+        }
         self.run.journal.lock().add(Step::Begun(self.number, self.print.clone()));
         self.run.save(None).await
     }
@@ -164,19 +171,19 @@ fn check_arguments(tool: &ChildTool, arguments: &RawValue) -> Result<(), String>
             )
         })
         .collect();
-    // Most schemas allow any further name, and most servers then ignore it.
-    let takes_any = schema.get("additionalProperties").is_some_and(|others| *others != false)
+    // Most schemas allow any further name without saying so, and most servers then ignore it.
+    let takes_any = schema
+        .get("additionalProperties")
+        .map_or(schema.get("properties").is_none(), |others| *others != false)
         || schema.get("patternProperties").is_some();
-    for name in names.filter(|name| !takes_any && !known.contains(&name.as_str())) {
-        let missing = || known.iter().copied().filter(|known| given.get(known).is_none());
-        if let Some(meant) = nearest(name, missing())
-            .or_else(|| closest(name, missing()).filter(|_| !faults.is_empty()))
-        {
-            return Err(format!(
-                "`{}` is not a parameter. Did you mean `{meant}`?",
-                clip(name, 60)
-            ));
-        }
+    if let Some(name) = names.into_iter().find(|name| !takes_any && !known.contains(&name.as_str()))
+    {
+        let meant = closest(name, known.iter().copied().filter(|known| given.get(known).is_none()));
+        let advice = meant.map_or_else(
+            || format!("The parameters are {}.", known.join(", ")),
+            |meant| format!("Did you mean `{meant}`?"),
+        );
+        return Err(format!("`{}` is not a parameter. {advice}", clip(name, 60)));
     }
     if faults.is_empty() {
         Ok(())
@@ -255,6 +262,7 @@ pub(super) async fn make(
             run: Arc::clone(&run),
             number,
             print: print.clone(),
+            is_read: false.into(),
             refusal: Mutex::default(),
         }),
     );
@@ -281,6 +289,8 @@ pub(super) async fn make(
         )
     };
     let (made, refusal) = (made.await, script.refusal.lock().take());
+    run.reads_in_progress
+        .fetch_sub(script.is_read.load(Ordering::Relaxed).into(), Ordering::Relaxed);
     let outcome = match refusal {
         Some(Refusal { awaited: Some(token), .. }) => return Made::Asked(token),
         Some(Refusal { rule, message, .. }) => failure(&Fault::new(

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -24,6 +25,8 @@ const MAX_TIMERS: usize = 10_000;
 const SAVE_AFTER: Duration = Duration::from_millis(500);
 /// How long calls in progress are waited for when a script is to end.
 const CALL_PATIENCE: Duration = Duration::from_secs(5);
+
+const READ_RECHECK: Duration = Duration::from_millis(10);
 
 pub(super) enum Stop {
     /// With the start of its result's JSON, and the length of the whole.
@@ -54,6 +57,7 @@ pub(super) struct Course<'a> {
     due: HashMap<u64, Instant>,
     asked: Vec<String>,
     returned: Option<(String, usize)>,
+    unhandled: Option<Fault>,
     log_bytes: usize,
     warnings: Vec<String>,
 }
@@ -73,6 +77,7 @@ impl<'a> Course<'a> {
             due,
             asked,
             returned: None,
+            unhandled: None,
             log_bytes: 0,
             warnings,
         }
@@ -103,6 +108,9 @@ impl<'a> Course<'a> {
             passed = timed => passed.unwrap_or_else(|fault| Stop::Ended(Err(fault))),
             never = saving => never,
         };
+        if matches!(stop, Stop::Ended(_)) && self.only_reads() {
+            run.session.ended.cancel();
+        }
         if timeout(CALL_PATIENCE, async { while self.in_progress.join_next().await.is_some() {} })
             .await
             .is_err()
@@ -164,6 +172,9 @@ impl<'a> Course<'a> {
             };
             order = self.order(wake)?;
         };
+        if matches!(stop, Stop::Ended(Ok(_))) && !self.in_progress.is_empty() {
+            self.warnings.push(format!("It returned with {} reads in progress, and nothing that was to follow them has run.", self.in_progress.len()));
+        }
         runners.give_back(runner).await;
         Ok(stop)
     }
@@ -171,6 +182,7 @@ impl<'a> Course<'a> {
     /// Lets the script run until it is idle. Returns its failure; one that leaves the runner busy is an error.
     async fn turn(&mut self, runner: &mut Runner, order: &Order) -> Result<Option<Fault>, Fault> {
         let (mut failure, most) = (None, self.run.session.setup().settings.scripts.calls);
+        self.unhandled = None;
         runner.order(order).await;
         loop {
             match runner.hear().await? {
@@ -202,6 +214,7 @@ impl<'a> Course<'a> {
                 }
                 Word::Return(start, length) => self.returned = Some((start, length)),
                 Word::Fail(fault) => failure = failure.or(Some(fault)),
+                Word::Unhandled(fault) => self.unhandled = Some(fault),
                 Word::Idle(ticks) => {
                     if !ticks.is_empty() {
                         self.run.journal.lock().add(Step::Clock(ticks));
@@ -221,6 +234,11 @@ impl<'a> Course<'a> {
             // A script that floods must not keep the thread to itself.
             tokio::task::consume_budget().await;
         }
+    }
+
+    /// Whether all calls in progress have passed the gate as reads.
+    fn only_reads(&self) -> bool {
+        self.run.reads_in_progress.load(Ordering::Relaxed) >= self.in_progress.len()
     }
 
     fn clear(&mut self, timer: u64) {
@@ -285,8 +303,8 @@ impl<'a> Course<'a> {
                     .zip(known.and_then(|(_, outcome)| outcome))
                     .ok_or_else(|| self.mismatch(number))?;
                 self.finished.remove(at);
-                if let Some(fault) = calls::fault_in(&outcome)
-                    .filter(|fault| fault.code == Code::OutcomeUnknown || self.returned.is_some())
+                if let Some(fault) =
+                    calls::fault_in(&outcome).filter(|fault| fault.code == Code::OutcomeUnknown)
                 {
                     self.warnings.push(format!(
                         "Call {number}, {}: {}",
@@ -323,20 +341,29 @@ impl<'a> Course<'a> {
                 ));
             }
             let goes_on = self.asked.is_empty();
-            let timer = self.timers.first().copied().filter(|_| goes_on && self.returned.is_none());
+            // With no result, as after a bare `main()`, what it has begun is its work. With one, only writes are waited for.
+            let has_result = self.returned.as_ref().is_some_and(|(json, _)| json != "null");
+            let timer = self
+                .timers
+                .first()
+                .copied()
+                .filter(|_| goes_on && !has_result && self.unhandled.is_none());
+            let is_awaited = !(has_result && goes_on && self.only_reads());
             if let Some(&number) = self.finished.front().filter(|_| goes_on) {
                 break Wake::Call(number);
             }
             tokio::select! {
                 biased;
-                Some(joined) = self.in_progress.join_next() => match joined {
+                Some(joined) = self.in_progress.join_next(), if is_awaited => match joined {
                     Ok((number, Made::Finished)) => self.finished.push_back(number),
                     Ok((_, Made::Asked(token))) => self.asked.push(token),
                     Err(_) => return Err(Stop::failed(Code::Interrupted, "A call failed inside evokore; the cause is in the home's server.log.")),
                 },
+                () = sleep(READ_RECHECK), if has_result && is_awaited && !self.in_progress.is_empty() => {}
                 Some(id) = async { let (at, id) = timer?; sleep_until(at).await; Some(id) } => break Wake::Timer(id),
                 else => return Err(match self.returned.take() {
                     _ if !goes_on => Stop::Asked(std::mem::take(&mut self.asked)),
+                    _ if let Some(fault) = self.unhandled.take() => Stop::Ended(Err(fault)),
                     Some(result) => Stop::Ended(Ok(result)),
                     None => Stop::failed(Code::Timeout, "The script awaits a promise that nothing can settle."),
                 }),
@@ -357,6 +384,17 @@ impl<'a> Course<'a> {
             format!("Call {number}, {path}, had not answered: its outcome is unknown.")
         }));
         let error = outcome.clone().err();
+        let written: Vec<_> = journal
+            .writes()
+            .filter(|_| error.is_some())
+            .filter_map(|number| self.paths.get(number as usize - 1))
+            .map(String::as_str)
+            .collect();
+        self.warnings.extend(
+            (!written.is_empty()).then(|| {
+                format!("Before it failed, it sent these writes: {}.", written.join(", "))
+            }),
+        );
         let result = outcome.ok().map(|(start, length)| {
             rpc::parse(&rpc::without_lone_surrogates(&start)).filter(|_| length.max(start.len()) <= MAX_OUTPUT_BYTES).unwrap_or_else(|| {
                 self.warnings.push(format!("The result has {length} characters, and is cut to the first {MAX_OUTPUT_BYTES} bytes of its JSON, as text. Return less."));

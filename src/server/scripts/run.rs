@@ -68,6 +68,7 @@ pub(super) struct Run {
     pub journal: Mutex<Journal>,
     /// Whether this server has started it.
     pub is_new: bool,
+    pub reads_in_progress: std::sync::atomic::AtomicUsize,
     pub saving: tokio::sync::Mutex<()>,
 }
 
@@ -85,6 +86,7 @@ impl Run {
             charge,
             journal: journal.into(),
             is_new,
+            reads_in_progress: 0.into(),
             saving: Default::default(),
         })
     }

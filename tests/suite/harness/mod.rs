@@ -20,7 +20,7 @@ pub use self::served::{HttpSession, Served};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_evokore");
 /// How many native tools there are, and how many of them the default list has.
-pub const NATIVE: usize = 48;
+pub const NATIVE: usize = 50;
 pub const NATIVE_LISTED: usize = 15;
 /// Only a test that has gone wrong waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

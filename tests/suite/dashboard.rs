@@ -1,0 +1,1 @@
+pub const ROUTES: [&str; 0] = [];
