@@ -117,8 +117,8 @@ fn is_open_to(principal: &Principal, method: &str) -> bool {
     match method {
         STATUS | contents::CONTENTS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
         IMPORT | PROXIED => rank >= Rank::Developer,
-        APPROVALS | DECIDE | HALT | FORCE_RELEASE => principal.is_person && rank >= Rank::Developer,
-        RESUME | CONFIRM => principal.is_person && rank == Rank::Admin,
+        APPROVALS | DECIDE => principal.is_person && rank >= Rank::Developer,
+        HALT | RESUME | FORCE_RELEASE | CONFIRM => principal.is_person && rank == Rank::Admin,
         _ => false,
     }
 }

@@ -4,5 +4,6 @@ import globals from "globals";
 export default [
   { ignores: ["**/.venv/"] },
   js.configs.recommended,
-  { ignores: ["data/script/"], languageOptions: { globals: globals.node } },
+  { ignores: ["data/script/", "data/dashboard/"], languageOptions: { globals: globals.node } },
+  { files: ["data/{dashboard,wiki}/*.js"], languageOptions: { globals: globals.browser } },
 ];

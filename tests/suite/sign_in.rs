@@ -265,7 +265,7 @@ fn neither_tenant_sees_the_others_data() {
         call("tasks", json!({"text": word}));
         call(&format!("{word}_{word}"), json!({"about": word}));
         let script = call("execute", json!({"code": format!("return '{word}'")}));
-        let job = sandbox.json(&["fleet", "run", "--tenant", tenant, "--wait", "--", "echo", word]);
+        let job = crate::harness::json_lines(&sandbox.ok(&["fleet", "run", "--json", "--tenant", tenant, "--wait", "--", "echo", word]));
         let ids = [&note["entry"]["id"], &claim["session"], &script["executionId"], &job[0]["agentId"], &json!("shared")].map(|id| id.as_str().unwrap().to_owned());
         (word, session, person, ids)
     });

@@ -18,7 +18,7 @@ pub use self::lease::{end_lease, lease, obstacle};
 pub use self::list::{ClaimList, ClaimView, ListArgs, standing_in};
 pub use self::queue::Queue;
 pub use self::release::{
-    ClaimRelease, ClaimSweep, ReleaseArgs, Released, force_release, leave_to_scripts,
+    ClaimRelease, ClaimSweep, ReleaseArgs, Released, force_end, force_release, leave_to_scripts,
     release_unbound, release_with_process, sweep_regularly,
 };
 pub use self::resource::resolve_all;

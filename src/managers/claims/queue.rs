@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::Serialize;
 use tokio::sync::Notify;
 
 use super::grant::Request;
-use crate::store::HolderId;
+use super::standing::{Finder, Judge};
+use crate::store::{HolderId, StoreError, TenantId, View};
 
 #[derive(Default)]
 pub struct Queue(Mutex<Vec<Arc<Waiter>>>);
@@ -29,6 +31,18 @@ impl Waiter {
     fn is_blocked(&self) -> bool {
         !self.blocked_by.lock().is_empty()
     }
+}
+
+/// A blocked call, as a person sees it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    agent_id: String,
+    session: String,
+    resources: Vec<String>,
+    reason: Option<String>,
+    /// The agents that hold what it wants, or that asked for it earlier.
+    waits_for: Vec<String>,
 }
 
 /// A place in the queue, given up when dropped.
@@ -59,6 +73,41 @@ impl Queue {
         }
         let ahead = ahead.unwrap_or(others.len());
         (others, ahead)
+    }
+
+    /// Who waits for whom in a tenant, in order of arrival.
+    pub fn waiting(&self, view: &View, tenant: TenantId) -> Result<Vec<Waiting>, StoreError> {
+        let mut waiters = self.0.lock().clone();
+        waiters.retain(|one| one.is_blocked() && one.request.event.actor.scope.tenant == tenant);
+        let (mut judge, mut finder) = (Judge::new(), Finder::default());
+        let describe = |(at, waiter): (usize, &Arc<Waiter>)| {
+            let (request, holders) = (&waiter.request, waiter.blocked_by.lock().clone());
+            let mut waits_for = Vec::new();
+            for resource in &request.resources {
+                for claim in finder.overlapping(view, resource)? {
+                    if holders.contains(&claim.id.holder)
+                        && !judge.standing(view, &claim)?.is_stale()
+                    {
+                        waits_for.push(claim.actor.agent);
+                    }
+                }
+            }
+            if waits_for.is_empty() {
+                let ahead = waiters[..at].iter().map(|earlier| &earlier.request.claimant);
+                let ahead = ahead.filter(|claimant| holders.contains(&claimant.party.holder));
+                waits_for.extend(ahead.map(|claimant| claimant.name.clone()));
+            }
+            waits_for.sort();
+            waits_for.dedup();
+            Ok(Waiting {
+                agent_id: request.claimant.name.clone(),
+                session: request.event.actor.session.0.clone(),
+                resources: request.resources.iter().map(|wanted| wanted.shown.clone()).collect(),
+                reason: request.reason.clone(),
+                waits_for,
+            })
+        };
+        waiters.iter().enumerate().map(describe).collect()
     }
 
     /// Has those whom `holder` stood in the way of try again.

@@ -63,6 +63,21 @@ pub async fn force_release(call: &Call, args: ReleaseArgs) -> Result<Released, T
     release(call, args, true).await
 }
 
+/// Ends this very claim, whoever holds it and on whichever machine.
+pub async fn force_end(call: &Call, id: crate::store::ClaimId) -> Result<Released, ToolError> {
+    let by = call.event(EventKind::ClaimRelease, &json!({}));
+    let ending = call.services.store.write(move |tx| match tx.claim(id)? {
+        Some(claim) if claim.life == Life::WithJob => {
+            Err(ToolError::refusal("a job holds it for as long as it runs; stop the job"))
+        }
+        Some(claim) => Ok(end(tx, &claim, EventKind::ClaimRelease, "forced", Some(&by))?),
+        None => Ok(()),
+    });
+    ending.await?;
+    call.services.waiters.wake_behind(id.holder);
+    Ok(Released { released: true, note: None })
+}
+
 async fn release(call: &Call, args: ReleaseArgs, force: bool) -> Result<Released, ToolError> {
     let claimant = Claimant::new(call, args.agent_id, args.handle)?;
     let resources = resolve_all(call, args.resource, args.resources).await?;

@@ -3,6 +3,7 @@
 mod filter;
 pub mod runs;
 pub mod sql;
+mod telling;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 pub use self::filter::{Filter, Viewpoint};
 pub use self::runs::Run;
+pub use self::telling::{call_text, told};
 use super::tool::{Call, Effect, Tool, ToolError};
 use crate::rpc::{Object, Raw};
 use crate::store::{EventKind, Time};

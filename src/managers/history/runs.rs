@@ -158,7 +158,8 @@ pub fn latest(
     let mut last = view.last_of_each_session()?;
     last.retain(|event| {
         let is_run = !event.actor.agent.starts_with("shell-")
-            && !["doctor", "evokore", "unknown"].contains(&event.actor.session.0.as_str());
+            && !["dashboard", "doctor", "evokore", "unknown"]
+                .contains(&event.actor.session.0.as_str());
         (all || is_run) && scopes.is_none_or(|scopes| scopes.contains(&event.actor.scope))
     });
     last.sort_by_key(|event| std::cmp::Reverse((event.time, event.seq)));

@@ -196,6 +196,7 @@ impl Web {
         };
         let greeting = Greeting {
             agent: Some(principal.name.clone()),
+            session: crate::store::SessionId("dashboard".into()),
             ..Greeting::over_http(Role::Command, site)
         };
         Arc::new(Session::new(
