@@ -8,6 +8,10 @@ use std::{env, fs};
 use serde_json::{Map, Value};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    // Relocating the program would be a third of each hook's time, and a megabyte of each client's memory.
+    if env::var("TARGET")?.ends_with("linux-gnu") {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
     println!("cargo::rerun-if-changed=data/guard");
     let mut files = fs::read_dir("data/guard")?
         .map(|entry| Ok(entry?.path()))

@@ -31,7 +31,7 @@ pub fn report() {
         "\n### {JOBS} jobs\n\nA bare spawn takes {spawn:.2} ms and a commit {commit:.2} ms.\n"
     );
     println!(
-        "| | each | of the floor | server's memory after each of 3 rounds |\n|---|---|---|---|"
+        "| | each | of the floor | server's memory after 1, 10 and 20 rounds |\n|---|---|---|---|"
     );
     for (label, slots, is_awaited) in [
         ("Queued, 5 slots", "5", false),
@@ -62,9 +62,13 @@ pub fn report() {
             });
             (ms, private_mb(sandbox.server_pid().unwrap()).unwrap_or_default())
         };
-        let mut rounds = [(); 3].map(|()| round());
-        let memory = rounds.map(|(_, mb)| format!("{mb:.1}")).join(", ");
+        let mut rounds = [(); 20].map(|()| round());
+        let memory = [0, 9, 19].map(|at| format!("{:.1}", rounds[at].1)).join(", ");
         rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-        println!("| {label} | {:.2} ms | {:.2} | {memory} MB |", rounds[1].0, rounds[1].0 / floor);
+        println!(
+            "| {label} | {:.2} ms | {:.2} | {memory} MB |",
+            rounds[10].0,
+            rounds[10].0 / floor
+        );
     }
 }

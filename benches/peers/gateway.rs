@@ -95,9 +95,13 @@ impl Http {
         self.stream
             .get_ref()
             .write_all(
-                format!("{}Content-Length: {}\r\n\r\n{frame}", self.head, frame.len()).as_bytes(),
+                format!("{}content-length: {}\r\n\r\n{frame}", self.head, frame.len()).as_bytes(),
             )
             .unwrap();
+        self.read_body()
+    }
+
+    fn read_body(&mut self) -> Vec<u8> {
         let mut length = 0;
         for header in
             self.stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty())
@@ -141,6 +145,29 @@ fn mcp_proxy(sandbox: &Sandbox, child: &str) -> Option<[f64; 3]> {
     Some(times)
 }
 
+/// The least that any gateway on HTTP does: one thread that passes each body to the child, and back.
+fn bare_http(mut child: Client) -> [f64; 3] {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let mut http =
+            Http { stream: BufReader::new(listener.accept().unwrap().0), head: String::new() };
+        http.stream.get_ref().set_nodelay(true).unwrap();
+        while let body @ [_, ..] = &http.read_body()[..] {
+            child.send_line(body);
+            let reply = if body.ends_with(b"initialized\"}") {
+                String::new()
+            } else {
+                child.receive_line()
+            };
+            let response =
+                format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{reply}", reply.len());
+            http.stream.get_ref().write_all(response.as_bytes()).unwrap();
+        }
+    });
+    Http::open(port, "/").measure()
+}
+
 pub fn report() {
     let (sandbox, child) =
         (Sandbox::with_git(), std::env::current_exe().unwrap().to_string_lossy().into_owned());
@@ -150,8 +177,10 @@ pub fn report() {
     );
     let direct = over_stdio("", Client::start(sandbox.program(&child).arg(CHILD_FLAG)));
     let ours = over_stdio("echo_", sandbox.client());
-    let over_http = Some(sandbox.serve(&[("AUTH_TOKEN", TOKEN)]))
-        .map(|served| Http::open(served.port().parse().unwrap(), "/mcp").measure());
+    let served = sandbox.serve(&[("AUTH_TOKEN", TOKEN)]);
+    let over_http = Http::open(served.port().parse().unwrap(), "/mcp").measure();
+    drop(served);
+    let http_floor = bare_http(Client::spawn(sandbox.program(&child).arg(CHILD_FLAG)));
     let peer = mcp_proxy(&sandbox, &child);
     // Two processes each way, as our relay and server are.
     let floor = over_stdio(
@@ -165,19 +194,20 @@ pub fn report() {
     );
 
     println!(
-        "\n### Time added to a child's call\n\n| | the call alone | evokore, stdio | evokore, HTTP | mcp-proxy | floor |\n|---|---|---|---|---|---|"
+        "\n### Time added to a child's call\n\n| | the call alone | evokore, stdio | floor, stdio | evokore, HTTP | floor, HTTP | mcp-proxy, HTTP |\n|---|---|---|---|---|---|---|"
     );
     for (at, (label, ..)) in ROWS.iter().enumerate() {
         let added = |times: [f64; 3]| (times[at] - direct[at]) * 1000.0;
         let beside =
-            |times| format!("+{:.0} µs ({:.2}×)", added(times), added(times) / added(ours));
+            |own, times| format!("+{:.0} µs ({:.2}×)", added(times), added(times) / added(own));
         println!(
-            "| {label} | {:.0} µs | +{:.0} µs | {} | {} | {} |",
+            "| {label} | {:.0} µs | +{:.0} µs | {} | +{:.0} µs | {} | {} |",
             direct[at] * 1000.0,
             added(ours),
-            over_http.map(beside).unwrap_or_default(),
-            peer.map(beside).unwrap_or_default(),
-            beside(floor)
+            beside(ours, floor),
+            added(over_http),
+            beside(over_http, http_floor),
+            peer.map(|peer| beside(over_http, peer)).unwrap_or_default()
         );
     }
 }

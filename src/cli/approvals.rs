@@ -9,15 +9,20 @@ use super::output::local_text;
 use crate::managers::approvals::{Request, publish_halt};
 use crate::platform;
 use crate::server::operator::{APPROVALS, DECIDE, Decide, HALT, RESUME};
-use crate::store::{Halt, Time, Verdict};
+use crate::store::{Halt, LOCAL_TENANT, Time, Verdict};
 
 /// The arguments are shown as the very text that would be sent.
 fn describe(request: &Request) -> [String; 3] {
     let Request { id, tool, agent, dir, rule, .. } = request;
+    let tenant = if ["", LOCAL_TENANT].contains(&request.tenant.as_str()) {
+        String::new()
+    } else {
+        format!(" of {}", request.tenant)
+    };
     let status = format!("{:?}", request.status).to_lowercase();
     [
         format!("{id}  {tool}  {status} until {}", local_text(&request.expires_at)),
-        format!("    from {agent} in {dir} ({rule})"),
+        format!("    from {agent}{tenant} in {dir} ({rule})"),
         format!("    {}", request.arguments),
     ]
 }

@@ -11,6 +11,7 @@ use super::output::warn;
 use super::{Misuse, answer};
 use crate::managers::history::{Event, Filter, HistoryArgs, Viewpoint};
 use crate::managers::tool::ToolError;
+use crate::platform;
 use crate::server::operator::FLUSH;
 use crate::store::{Loss, Reader, Seq, StoreError, View};
 
@@ -21,6 +22,8 @@ const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 pub(super) struct Archive<'a> {
     context: &'a Context,
     reader: Reader,
+    /// Which file it has opened.
+    file: Option<String>,
 }
 
 /// A live server may hold the last few observations. Reading does not depend on it.
@@ -28,6 +31,10 @@ pub(super) fn flush(context: &Context) {
     if let Ok(Some(mut link)) = context.link_if_running(FLUSH_PATIENCE) {
         let _ = link.client.call::<()>(FLUSH, &json!({}));
     }
+}
+
+fn identity(context: &Context) -> Option<String> {
+    platform::file_identity(&context.home.store().metadata().ok()?)
 }
 
 fn damage(error: &anyhow::Error) -> Option<&StoreError> {
@@ -50,11 +57,12 @@ impl<'a> Archive<'a> {
     /// `None` if the home has no store yet.
     pub fn open(context: &'a Context) -> anyhow::Result<Option<Self>> {
         flush(context);
+        let file = identity(context);
         let reader = context.reader(Reader::open).or_else(|error| match damage(&error) {
             Some(cause) => Ok(Some(Reader::salvage(&context.home.store(), cause)?)),
             None => Err(error),
         });
-        Ok(reader?.map(|reader| Self { context, reader }))
+        Ok(reader?.map(|reader| Self { context, reader, file }))
     }
 
     /// On meeting damage, it reads again from what can be salvaged. Events keep their numbers.
@@ -69,6 +77,16 @@ impl<'a> Archive<'a> {
         let Some(cause) = damage(&error) else { return Err(error) };
         self.reader = Reader::salvage(&self.context.home.store(), cause)?;
         self.reader.read(read)
+    }
+
+    /// For a reader that stays: `compact` and `restore` put another file in the store's place.
+    pub fn keep_up(&mut self) -> anyhow::Result<()> {
+        if identity(self.context) != self.file
+            && let Some(new) = Self::open(self.context)?
+        {
+            *self = new;
+        }
+        Ok(())
     }
 
     pub fn head(&mut self) -> anyhow::Result<Seq> {

@@ -95,7 +95,9 @@ fn check_home(context: &Context, checks: &mut Checks) {
         status.map(|status| format!("{} events in {}", status.events, status.home.display())),
         &log,
     );
-    checks.add("growth", growth(context), "Run `evokore verify`.");
+    if context.remote().is_none() {
+        checks.add("growth", growth(context), "Run `evokore verify`.");
+    }
     if context.home.halt().exists() {
         checks.add("halt", Err(anyhow!("all work is halted")), "Run `evokore resume`.");
     }

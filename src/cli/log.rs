@@ -48,6 +48,7 @@ pub(super) fn run(context: &Context, mut args: Args) -> anyhow::Result<ExitCode>
             return Ok(archive.finish(true));
         }
         std::thread::sleep(FOLLOW_INTERVAL);
+        archive.keep_up()?;
     }
 }
 

@@ -74,6 +74,17 @@ struct Cli {
     command: Option<Command>,
 }
 
+/// Answer one event of an agent host, which runs this for you
+// Parsed alone, since it runs before every tool call.
+#[derive(Parser)]
+#[command(bin_name = "evokore hook")]
+struct HookCli {
+    #[command(flatten)]
+    args: hook::Args,
+    #[command(flatten)]
+    options: Options,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 struct Options {
@@ -95,7 +106,7 @@ struct Options {
     json: bool,
 }
 
-// Deferred, since a hook would otherwise build every command's flags at each launch.
+// Deferred, since it would otherwise build every command's flags at each launch.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
@@ -264,15 +275,17 @@ fn answer(yes: bool) -> ExitCode {
 pub fn main() -> ExitCode {
     crate::platform::reuse_large_buffers();
     crate::store::silence_damage();
-    let cli = match Cli::try_parse() {
-        // To a host, exit 2 would mean that its tool call is refused.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().nth(1).is_some_and(|first| first == "hook") =>
-        {
-            return error.print().map_or(ExitCode::FAILURE, |()| ExitCode::FAILURE);
+    let cli = match std::env::args_os().nth(1) {
+        Some(first) if first == "hook" => {
+            match HookCli::try_parse_from(std::env::args_os().skip(1)) {
+                Ok(HookCli { args, options }) => {
+                    Cli { options, http: false, command: Some(Command::Hook(args)) }
+                }
+                // To a host, exit 2 would mean that its tool call is refused.
+                Err(error) => return answer(error.print().is_ok() && !error.use_stderr()),
+            }
         }
-        parsed => parsed.unwrap_or_else(|error| error.exit()),
+        _ => Cli::parse(),
     };
     let json = cli.options.json;
     run(cli).unwrap_or_else(|error| {

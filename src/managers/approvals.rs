@@ -33,6 +33,9 @@ pub struct Request {
     pub session: String,
     pub dir: String,
     pub rule: String,
+    /// Only in a list.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub tenant: String,
     /// The script that waits for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub execution_id: Option<String>,
@@ -57,6 +60,7 @@ impl From<Approval> for Request {
             session: approval.actor.session.0,
             dir: approval.actor.root,
             rule: approval.rule,
+            tenant: String::new(),
             execution_id: approval.execution.map(|id| id.to_string()),
         }
     }

@@ -86,6 +86,7 @@ pub(super) async fn serve_remote(
     server: &Arc<Server>,
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
     principal: Principal,
+    expiry: impl Future<Output = ()>,
 ) {
     let (input, output) = tokio::io::split(stream);
     let (mut lines, (outbox, writing)) =
@@ -94,7 +95,9 @@ pub(super) async fn serve_remote(
         let session = Arc::new(Session::new(server, greeting, None, outbox.clone()));
         let (mut connection, mut dismissed) = (
             Connection::new(Arc::clone(&session), outbox.clone()),
-            std::pin::pin!(server.until_dismissed(&principal)),
+            std::pin::pin!(async {
+                tokio::select! { () = server.until_dismissed(&principal) => {}, () = expiry => {} }
+            }),
         );
         let is_goodbye = |line: &Line| {
             line.as_sent().len() < 100

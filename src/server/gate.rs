@@ -104,7 +104,8 @@ impl Gate<'_> {
                 self.check_not_denied(arguments.as_deref())?;
                 return self.take_from_limits().map(|()| rule);
             }
-            let approved = self.approval(rule, arguments.as_deref(), token, context).await?;
+            let approved =
+                Box::pin(self.approval(rule, arguments.as_deref(), token, context)).await?;
             // A person may have taken long.
             self.check_halt()?;
             self.take_from_limits()?;

@@ -51,7 +51,7 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
             let (session, method) = (Arc::clone(&session), method.clone());
             async move { dispatch(&session, &method, params, &context).await }
         };
-        exchange::run(&session, &method, params, &cancelled, work).await
+        Box::pin(exchange::run(&session, &method, params, &cancelled, work)).await
     } else {
         let context = Context {
             cancelled,
@@ -59,7 +59,9 @@ pub(super) async fn answer(session: Arc<Session>, request: Request) -> Result<Ra
             asker: Asker { client: Arc::clone(&session.client), inline: None },
         };
         match (era, method.as_str()) {
-            (Era::Inline, "subscriptions/listen") => listen(&session, &id, &params, &context).await,
+            (Era::Inline, "subscriptions/listen") => {
+                Box::pin(listen(&session, &id, &params, &context)).await
+            }
             _ => dispatch(&session, &method, params, &context).await,
         }
     };
@@ -72,15 +74,27 @@ async fn dispatch(
     mut params: Object,
     context: &Context,
 ) -> Result<Raw, Failure> {
+    // Input reaches a child only as the answer to what it asked.
+    params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
+    match method {
+        "tools/call" => pipeline::call(session, params, context).await,
+        // Boxed, so that a call's future, which is copied several times, stays small.
+        _ => Box::pin(dispatch_other(session, method, params, context)).await,
+    }
+}
+
+async fn dispatch_other(
+    session: &Arc<Session>,
+    method: &str,
+    params: Object,
+    context: &Context,
+) -> Result<Raw, Failure> {
     if let Some(list) =
         [RESOURCES, TEMPLATES, PROMPTS, TASKS].iter().find(|list| list.method == method)
     {
         return Ok(passthrough::list(session, list, skills::listed(session, method).await).await);
     }
-    // Input reaches a child only as the answer to what it asked.
-    params.0.retain(|field, _| field != "inputResponses" && field != "requestState");
     match method {
-        "tools/call" => pipeline::call(session, params, context).await,
         "tools/list" => Ok(toolbox::list(session, params.get("cursor")).await?),
         "skills/list" | "skills/get" => Ok(skills::extension(session, method, &params).await?),
         "resources/read" => passthrough::read_resource(session, params, context).await,

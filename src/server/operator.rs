@@ -26,7 +26,7 @@ use crate::managers::{evidence, fleet, import, skills};
 use crate::policy::{guard, permissions};
 use crate::proxy::{self, ChildStatus};
 use crate::rpc::{self, Raw};
-use crate::store::{Seq, StoreError, TenantId, Verdict};
+use crate::store::{Actor, Seq, StoreError, Tenant, TenantId, Verdict, View};
 
 pub const STATUS: &str = "evokore/status";
 pub const STOP: &str = "evokore/stop";
@@ -189,13 +189,17 @@ pub(super) async fn answer(
             FORCE_RELEASE => rpc::raw(
                 &claims::force_release(&begin(ClaimRelease::NAME).await?, parse(params)?).await?,
             ),
-            APPROVALS => rpc::raw(
-                &store
-                    .read(|view| approvals::live(view, actor.scope.tenant))?
-                    .into_iter()
-                    .map(Request::from)
-                    .collect::<Vec<_>>(),
-            ),
+            APPROVALS => rpc::raw(&store.read(|view| {
+                let mut requests = Vec::new();
+                for tenant in overseen(session, view)? {
+                    let named = |approval| Request {
+                        tenant: tenant.name.clone(),
+                        ..Request::from(approval)
+                    };
+                    requests.extend(approvals::live(view, tenant.id)?.into_iter().map(named));
+                }
+                Ok::<_, StoreError>(requests)
+            })?),
             DECIDE => rpc::raw(&decide(session, parse(params)?).await?),
             HALT | RESUME => {
                 // A reason, and the one caller that is meant.
@@ -279,6 +283,16 @@ fn parse<T: DeserializeOwned>(params: Option<Raw>) -> Result<T, ToolError> {
     parsed.map_err(|error| ToolError::argument("params", format!("are not valid: {error}")))
 }
 
+/// A command on the server's machine that names no tenant decides for all of them.
+fn overseen(session: &Session, view: &View) -> Result<Vec<Tenant>, StoreError> {
+    let sees_all = session.greeting.principal.is_none() && session.greeting.tenant.is_none();
+    Ok(view
+        .tenants()?
+        .into_iter()
+        .filter(|tenant| sees_all || tenant.id == session.tenant)
+        .collect())
+}
+
 async fn create_token(session: &Session, request: access::Request) -> Result<Listed, ToolError> {
     let (server, by) = (&session.server, session.actor_without_project());
     let config = server.home.tenant_config(&request.tenant);
@@ -313,13 +327,17 @@ async fn decide(
 ) -> Result<Request, ToolError> {
     let refused = |message: String| ToolError::Refused { message, details: json!({}) };
     let by = session.actor_without_project();
+    let tenants = session.server.services.store.read(|view| overseen(session, view))?;
     let decided = session.server.services.store.write(move |tx| {
         let unknown = || {
             refused(
                 "no request has that id, or it has expired; `evokore approvals` lists them".into(),
             )
         };
-        let approval = approvals::find(tx, by.scope.tenant, &id)?.ok_or_else(unknown)?;
+        let found =
+            tenants.iter().find_map(|tenant| approvals::find(tx, tenant.id, &id).transpose());
+        let approval = found.ok_or_else(unknown)??;
+        let by = Actor { scope: approval.actor.scope.global(), ..by.clone() };
         if for_run && !approvals::approve_for_run(tx, &approval, &by)? {
             return Err(refused(
                 "no script is waiting for that call, so there is no run to approve it for".into(),

@@ -93,7 +93,7 @@ pub(super) async fn run(
     };
     let setup = session.setup();
     while let Some(tool) = registry::find(&call.name) {
-        let outcome = native(session, &caller, &setup, tool, &mut call, context).await;
+        let outcome = Box::pin(native(session, &caller, &setup, tool, &mut call, context)).await;
         if let Some(outcome) = outcome.transpose() {
             count(Some(tool.name), outcome.is_ok());
             return Ok(outcome.unwrap_or_else(|error| tool_error(&error)));

@@ -34,8 +34,8 @@ impl Workspaces {
     pub fn current(&self, config: &Path) -> Arc<Workspace> {
         let files = [config.to_owned(), permissions_path(config), config.with_file_name(".env")];
         let stamps = files.each_ref().map(|file| {
-            file.metadata()
-                .or_else(|_| file.symlink_metadata())
+            file.symlink_metadata()
+                .map(|own| if own.is_symlink() { file.metadata().unwrap_or(own) } else { own })
                 .ok()
                 .as_ref()
                 .map(platform::change_stamp)

@@ -94,6 +94,7 @@ event_kinds! {
     ServerLogin = "server.login",
     ServerLogout = "server.logout",
     KeyRotate = "key.rotate",
+    AuthFailure = "auth.failure",
 }
 
 impl std::fmt::Display for EventKind {
@@ -103,6 +104,17 @@ impl std::fmt::Display for EventKind {
 }
 
 impl EventKind {
+    /// EVOKORE's word for how it went, where the kind alone says that it went badly.
+    pub fn bad_outcome(self) -> Option<&'static str> {
+        match self {
+            Self::CallRefuse | Self::ClaimRefuse | Self::ApprovalRequest | Self::ApprovalDeny => {
+                Some("denied")
+            }
+            Self::AuthFailure => Some("failure"),
+            _ => None,
+        }
+    }
+
     pub fn erases_subjects(self) -> bool {
         matches!(self, Self::MemoryForget | Self::Erase)
     }

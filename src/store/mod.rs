@@ -84,6 +84,8 @@ use self::writer::{Message, Observation, Reply};
 pub struct Store {
     file: Arc<StoreFile>,
     queue: crossbeam_channel::Sender<Message>,
+    /// Rung after each message that cannot wait.
+    bell: crossbeam_channel::Sender<()>,
     head: watch::Receiver<Seq>,
     writer: Arc<Mutex<Option<JoinHandle<()>>>>,
 }
@@ -94,13 +96,14 @@ impl Store {
         let file = Arc::new(StoreFile::open(path)?);
         file.restricted.store(file.read(|view| view.has_restrictions())?, Ordering::SeqCst);
         let (announce, head) = watch::channel(file.read(|view| view.head())?.seq);
-        let (queue, work) = crossbeam_channel::unbounded();
+        let ((queue, work), (bell, rung)) =
+            (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
         let written = Arc::clone(&file);
         let writer = std::thread::Builder::new()
             .name("writer".into())
-            .spawn(move || writer::run(&written, &work, &announce))?;
+            .spawn(move || writer::run(&written, &work, &rung, &announce))?;
         let writer = Arc::new(Mutex::new(Some(writer)));
-        Ok(Self { file, queue, head, writer })
+        Ok(Self { file, queue, bell, head, writer })
     }
 
     /// Reads from one consistent snapshot. Keep it short: a snapshot pins old pages.
@@ -121,8 +124,13 @@ impl Store {
     {
         let (sender, receiver) = oneshot::channel();
         // A closed queue drops the sender, which the receiver reports.
-        let _ = self.queue.send(Message::Change(Box::new(Reply::new(change, sender))));
+        self.send_urgent(Message::Change(Box::new(Reply::new(change, sender))));
         async { receiver.await.unwrap_or_else(|_| Err(StoreError::Closed.into())) }
+    }
+
+    fn send_urgent(&self, message: Message) {
+        let _ = self.queue.send(message);
+        let _ = self.bell.try_send(());
     }
 
     /// Records an event with the next commit, soon, without making the caller wait. `event` runs
@@ -170,7 +178,7 @@ impl Store {
 
     /// Commits what is queued and closes the file cleanly.
     pub fn close(&self) -> Result<(), StoreError> {
-        let _ = self.queue.send(Message::Close);
+        self.send_urgent(Message::Close);
         if let Some(writer) = self.writer.lock().take() {
             writer.join().map_err(|_| StoreError::Closed)?;
         }

@@ -130,18 +130,16 @@ impl Batch {
         }
     }
 
-    /// Blocks until there is reason to commit.
-    fn await_work(&mut self, queue: &Receiver<Message>) {
+    /// Blocks until there is reason to commit. Waking a thread would cost each observed call more
+    /// than all its other work, so once a commit is due anyway, only the bell ends the wait.
+    fn await_work(&mut self, queue: &Receiver<Message>, bell: &Receiver<()>) {
         while self.changes == 0 && !self.closing {
-            let received = match self.due {
+            match self.due {
                 Some(due) if due <= Instant::now() => break,
-                Some(due) => queue.recv_deadline(due),
-                None => queue.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            };
-            match received {
-                Ok(message) => self.add(message),
-                Err(RecvTimeoutError::Timeout) => break,
-                Err(RecvTimeoutError::Disconnected) => self.closing = true,
+                Some(due)
+                    if queue.is_empty()
+                        && bell.recv_deadline(due) != Err(RecvTimeoutError::Disconnected) => {}
+                _ => self.add(queue.recv().unwrap_or(Message::Close)),
             }
         }
     }
@@ -227,10 +225,15 @@ impl Batch {
     }
 }
 
-pub(super) fn run(file: &StoreFile, queue: &Receiver<Message>, head: &watch::Sender<Seq>) {
+pub(super) fn run(
+    file: &StoreFile,
+    queue: &Receiver<Message>,
+    bell: &Receiver<()>,
+    head: &watch::Sender<Seq>,
+) {
     let mut batch = Batch::default();
     while !batch.closing {
-        batch.await_work(queue);
+        batch.await_work(queue, bell);
         let committed = batch.commit(file, queue);
         let patience = batch
             .syncing_since

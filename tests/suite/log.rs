@@ -136,6 +136,9 @@ fn follow_goes_on_across_a_crash_and_a_killed_reader_harms_nobody() {
         sandbox.kill_server();
         assert!(lines.next().unwrap().unwrap().contains(id.as_str().unwrap()));
     }
+    sandbox.ok(&["compact"]);
+    let id = client.store("after compacting")["entry"]["id"].take();
+    assert!(lines.next().unwrap().unwrap().contains(id.as_str().unwrap()));
     follow.kill().unwrap();
     follow.wait().unwrap();
     client.store("fifth");

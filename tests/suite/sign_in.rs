@@ -6,7 +6,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 use sha2::Digest;
 
-use crate::harness::{Sandbox, each, in_checkout, node_server, skip, succeeded};
+use crate::harness::{Sandbox, each, eventually, in_checkout, node_server, skip, succeeded};
 use crate::mock::{Mock, tool};
 use crate::web::Web;
 
@@ -56,6 +56,14 @@ fn a_jwt_is_checked_against_rotating_keys() {
         (served.initialize(&sign(1, "0", json!({})), &[]).status, issuer.visits()),
         (401, 1)
     );
+    assert_eq!(sandbox.json(&["log", "--kind", "auth.failure"]).len(), 1);
+    let machine = Sandbox::new();
+    let brief = sign(0, "0", json!({"exp": jsonwebtoken::get_current_timestamp()}));
+    machine.write("state/.env", format!("EVOKORE_URL={}\nEVOKORE_TOKEN={brief}", served.url));
+    let mut client = machine.client();
+    eventually("the link has ended with its token", || {
+        client.try_call("claim_list", json!({})).to_string().contains("Expired")
+    });
     publish(1);
     assert_eq!(
         [sign(1, "1", json!({})), sign(0, "0", json!({}))]
@@ -188,7 +196,9 @@ fn a_switch_of_workspace_needs_a_person_and_membership() {
         .nth(1)
         .unwrap()
         .to_owned();
-    sandbox.ok(&["approve", "--tenant", "acme", &token]);
+    assert_eq!(each(&sandbox.json(&["approvals"]), "tenant"), ["acme"]);
+    assert!(sandbox.fails(1, &["approve", "--tenant", "beta", &token]).contains("no request"));
+    sandbox.ok(&["approve", &token]);
     served.call(
         &session,
         "workspace_switch",

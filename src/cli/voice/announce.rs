@@ -11,7 +11,6 @@ use crate::cli::context::Context;
 use crate::cli::output::warn;
 use crate::managers::history::{Event, HistoryArgs};
 use crate::managers::sessions::clip;
-use crate::platform;
 use crate::store::{EventKind, Seq};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -37,13 +36,11 @@ pub(super) fn start(
 }
 
 fn follow(context: &Context, mut said: Seq, say: impl Fn(String)) -> anyhow::Result<Infallible> {
-    let (mut open, mut opened_file) = (None, None);
+    let mut open: Option<Archive> = None;
     loop {
-        // `compact` and `restore` put another file in the store's place.
-        let file = context.home.store().metadata().ok();
-        let file = file.and_then(|file| platform::file_identity(&file));
-        if open.is_none() || file != opened_file {
-            (open, opened_file) = (Archive::open(context)?, file);
+        match &mut open {
+            Some(archive) => archive.keep_up()?,
+            None => open = Archive::open(context)?,
         }
         if let Some(archive) = &mut open
             && archive.head()? != said

@@ -78,14 +78,7 @@ fn export(id: String, event: &str, version: u32, (field, content): (&str, Value)
 }
 
 fn outcome(Record { event, body }: &Record) -> &'static str {
-    use EventKind as Kind;
-    match event.kind {
-        Kind::CallRefuse | Kind::ClaimRefuse | Kind::ApprovalRequest | Kind::ApprovalDeny => {
-            "denied"
-        }
-        _ if body["ok"] == false => "failure",
-        _ => "success",
-    }
+    event.kind.bad_outcome().unwrap_or(if body["ok"] == false { "failure" } else { "success" })
 }
 
 /// Who did what, and how it went. No argument, prompt or error text goes with it.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::{ConnectInfo, FromRequestParts, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
@@ -19,11 +19,12 @@ use super::{Problem, Web, mcp, text};
 use crate::managers::access::{self, Principal, TOKEN_PREFIX};
 use crate::managers::telemetry::Counter;
 use crate::server::own_actor;
-use crate::store::{LOCAL_TENANT, TenantId};
+use crate::store::{EventKind, LOCAL_TENANT, NewEvent, TenantId};
 
 const MAX_FAILURES: u32 = 20;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 const MAX_ADDRESSES: usize = 10_000;
+const MAX_RECORDED: usize = 20;
 const LOGIN_LIFE_MS: u64 = 7 * 24 * 3_600_000;
 
 /// For each address: since when it has been failing to sign in, and how often.
@@ -45,13 +46,21 @@ impl Failures {
         }
     }
 
-    pub fn note(&self, peer: IpAddr) {
+    /// Returns whether to record it: only an address's first, so that nobody can fill the log.
+    pub fn note(&self, peer: IpAddr) -> bool {
         let mut failures = self.0.lock();
         failures.retain(|_, (since, _)| since.elapsed() < FAILURE_WINDOW);
+        let is_news = failures.len() < MAX_RECORDED && !failures.contains_key(&peer);
         if failures.len() < MAX_ADDRESSES {
             failures.entry(peer).or_insert((Instant::now(), 0)).1 += 1;
         }
+        is_news
     }
+}
+
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 fn unauthorised(detail: &str) -> Problem {
@@ -70,8 +79,13 @@ impl Web {
             Err(Problem(StatusCode::TOO_MANY_REQUESTS, _)) => {
                 (TenantId::LOCAL, Counter::AuthRateLimited)
             }
-            Err(_) => {
-                self.failures.note(peer);
+            Err(Problem(_, cause)) => {
+                if self.failures.note(peer) {
+                    let body = json!({"ok": false, "address": peer, "why": cause});
+                    self.server.services.store.observe(move || {
+                        NewEvent::new(EventKind::AuthFailure, own_actor("http"), &body)
+                    });
+                }
                 (TenantId::LOCAL, Counter::AuthFailure)
             }
         };
@@ -152,11 +166,8 @@ impl FromRequestParts<Arc<Web>> for Signed {
     type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, web: &Arc<Web>) -> Result<Self, Response> {
-        let token = text(&request.headers, "authorization")
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let found = match token {
-            Some((_, token)) => web.authenticate(token.trim(), web.peer(request)).await,
+        let found = match bearer(&request.headers) {
+            Some(token) => web.authenticate(token, web.peer(request)).await,
             None => Err(unauthorised("send a token as `Authorization: Bearer`")),
         };
         found.map(Self).map_err(|Problem(status, detail)| {

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use jsonwebtoken::dangerous::insecure_decode;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk};
-use jsonwebtoken::{DecodingKey, Validation};
+use jsonwebtoken::{DecodingKey, Validation, get_current_timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -118,4 +119,13 @@ impl Keys {
             is_person: false,
         })
     }
+}
+
+/// Resolves when a JWT that has been verified expires, and for any other token never.
+pub(super) fn expiry(token: Option<&str>) -> impl Future<Output = ()> + use<> {
+    let expiry =
+        token.and_then(|token| insecure_decode::<Value>(token).ok()?.claims["exp"].as_u64());
+    let left =
+        expiry.map(|at| at.saturating_add(LEEWAY_SECONDS).saturating_sub(get_current_timestamp()));
+    tokio::time::sleep(left.map_or(Duration::MAX, Duration::from_secs))
 }

@@ -334,9 +334,9 @@ async fn receive(
         .await
         .map_err(|problem| refusal(problem.0, ErrorCode::INVALID_REQUEST, problem.1))?;
     // What is passed to a child must be one line, and a line break in JSON is only space.
-    let line = Line::Whole(
-        body.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }).collect(),
-    );
+    let mut bytes = Vec::from(body.clone());
+    memchr::memchr2_iter(b'\n', b'\r', &body).for_each(|at| bytes[at] = b' ');
+    let line = Line::Whole(bytes);
     let frame = line.frame().map_err(|malformed| {
         Refusal(StatusCode::BAD_REQUEST, malformed.id, malformed.error.into())
     })?;

@@ -159,10 +159,10 @@ async fn link(
             "a proxy in between must pass the headers Upgrade and Connection on".into(),
         ));
     }
-    let attendance = web.attend();
+    let (attendance, expiry) = (web.attend(), jwt::expiry(auth::bearer(request.headers())));
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
-            connection::serve_remote(&attendance.0, TokioIo::new(stream), principal).await;
+            connection::serve_remote(&attendance.0, TokioIo::new(stream), principal, expiry).await;
         }
     });
     Ok((

@@ -213,7 +213,7 @@ async fn authorize(
     check_resource(&fields, &issuer)?;
     let client = client(&web, field("client_id"))
         .await
-        .inspect_err(|_| web.failures.note(peer))
+        .inspect_err(|_| _ = web.failures.note(peer))
         .map_err(|cause| Refusal("invalid_client", cause))?;
     // A program on the user's machine listens on whatever port is free.
     let portless = |url: &Url| {

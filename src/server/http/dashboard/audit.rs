@@ -55,13 +55,9 @@ pub(super) async fn list(
             (events(view, who.tenant, HistoryArgs::default())?, HashSet::new());
         let mut row = |event: Event| {
             failed.extend(event.subjects.iter().copied().filter(|_| event.has_failed()));
-            let outcome = match event.kind {
-                EventKind::CallRefuse | EventKind::ClaimRefuse | EventKind::ApprovalDeny => {
-                    "denied"
-                }
-                _ if event.has_failed() || failed.remove(&event.seq) => "failure",
-                _ => "success",
-            };
+            let has_failed = event.has_failed() || failed.remove(&event.seq);
+            let outcome =
+                event.kind.bad_outcome().unwrap_or(if has_failed { "failure" } else { "success" });
             Some(json!({
                 "timestamp": event.time.0, "eventType": event_type(&event)?, "outcome": outcome,
                 "sessionId": event.session, "actor": event.agent, "metadata": event.body,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::http::HeaderMap;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,8 +16,8 @@ use super::error::ApiError;
 use super::visit::{events, read, require};
 use crate::managers::access::{Principal, Rank};
 use crate::managers::history::HistoryArgs;
-use crate::server::http::Web;
-use crate::server::http::auth::Signed;
+use crate::server::http::auth::{Signed, bearer};
+use crate::server::http::{Web, jwt};
 use crate::store::{EventKind, Seq, Verdict};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
@@ -34,13 +35,18 @@ enum Request {
 pub(super) async fn open(
     State(web): State<Arc<Web>>,
     Signed(who): Signed,
+    headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, ApiError> {
     require(&who, Rank::Developer)?;
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    let expiry = jwt::expiry(bearer(&headers));
     Ok(upgrade.on_upgrade(move |socket| async move {
         let _attendance = web.attend();
-        web.server.stopping.run_until_cancelled(serve(&web, who, socket)).await;
+        tokio::select! {
+            _ = web.server.stopping.run_until_cancelled(serve(&web, who, socket)) => {}
+            () = expiry => {}
+        }
     }))
 }
 
