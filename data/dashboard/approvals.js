@@ -22,8 +22,11 @@ export function haltButton() {
   return may("admin") && button("Halt all work", "danger halt", ask);
 }
 
+/** @param {{since: string, reason: string | null} | string} halt The workspace's, or a halted caller's name. */
+export const haltBanner = (halt) => (typeof halt === "string" ? h("p", "notice warn banner", `${halt} is halted. "evokore status" shows how to resume.`) : workspaceHalt(halt));
+
 /** @param {{since: string, reason: string | null}} halt */
-export const haltBanner = ({ since, reason }) =>
+const workspaceHalt = ({ since, reason }) =>
   h(
     "div",
     { class: "notice bad banner", role: "alert" },

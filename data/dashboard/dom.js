@@ -50,11 +50,18 @@ export function sync(parent, items, draw, ifNone) {
   });
   if (!wanted.length && ifNone) wanted.push(ifNone);
   const kept = new Set(wanted);
+  const focused = [...parent.children].findIndex((child) => !kept.has(child) && child.contains(document.activeElement));
   for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
   let next = parent.firstElementChild;
   for (const element of wanted) {
     if (element === next) next = element.nextElementSibling;
     else parent.insertBefore(element, next);
+  }
+  // The item that takes its place gets the focus, and not its button, which a second Enter would press.
+  const heir = wanted[Math.min(focused, wanted.length - 1)];
+  if (heir instanceof HTMLElement) {
+    heir.tabIndex = -1;
+    heir.focus({ preventScroll: true });
   }
 }
 

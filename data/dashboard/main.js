@@ -69,7 +69,7 @@ function frame() {
     const state = await get("state").catch(() => null);
     if (!state) return;
     pending.textContent = state.pending || "";
-    sync(banner, state.halt ? [state.halt] : [], haltBanner);
+    sync(banner, [...(state.halt ? [state.halt] : []), ...state.haltedCallers], haltBanner);
     showTitle();
   });
 

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::context::Context;
-use super::output::local_text;
+use super::output::{local_text, warn};
 use crate::managers::approvals::{Request, publish_halt};
 use crate::platform;
+use crate::server::halting::{Order, Outcome};
 use crate::server::operator::{APPROVALS, DECIDE, Decide, HALT, RESUME};
 use crate::store::{Halt, LOCAL_TENANT, Time, Verdict};
 
@@ -60,16 +61,37 @@ pub(super) fn halt(
         platform::create_private_dir(context.home.path())?;
         publish_halt(&context.home, Some(&Halt { since: Time::now(), reason: reason.clone() }))?;
     }
-    let changed: bool = context.link()?.client.call(HALT, &[reason, caller])?;
-    let said = "Halted. Agents can only read until `evokore resume`.";
-    context.output().only(&json!({"halted": true, "changed": changed}), || [said])?;
-    Ok(ExitCode::SUCCESS)
+    let order = Order { reason, caller };
+    let outcome: Outcome = context.link()?.client.call(HALT, &order)?;
+    if !outcome.is_known {
+        warn("no token or agent has had that name so far");
+    }
+    let whom = order.caller.as_deref().or(context.tenant.as_deref()).unwrap_or("all work");
+    report(context, true, &outcome, &format!("Halted {whom}; only reading is left."))
 }
 
 pub(super) fn resume(context: &Context, caller: Option<String>) -> anyhow::Result<ExitCode> {
-    let changed: bool = context.link()?.client.call(RESUME, &[None, caller])?;
-    context.output().only(&json!({"halted": false, "changed": changed}), || {
-        [if changed { "Resumed." } else { "Nothing was halted." }]
-    })?;
+    let outcome: Outcome = context.link()?.client.call(RESUME, &Order { reason: None, caller })?;
+    report(
+        context,
+        false,
+        &outcome,
+        if outcome.changed { "Resumed." } else { "There was no such halt." },
+    )
+}
+
+fn report(
+    context: &Context,
+    halted: bool,
+    outcome: &Outcome,
+    said: &str,
+) -> anyhow::Result<ExitCode> {
+    let Outcome { changed, standing, .. } = outcome;
+    let lines = standing.iter().map(|command| format!("A halt stands until `{command}`."));
+    context
+        .output()
+        .only(&json!({"halted": halted, "changed": changed, "halts": standing}), || {
+            [said.to_owned()].into_iter().chain(lines)
+        })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -28,7 +28,9 @@ pub(super) struct Archive<'a> {
 
 /// A live server may hold the last few observations. Reading does not depend on it.
 pub(super) fn flush(context: &Context) {
-    if let Ok(Some(mut link)) = context.link_if_running(FLUSH_PATIENCE) {
+    if context.remote().is_none()
+        && let Ok(Some(mut link)) = context.link_if_running(FLUSH_PATIENCE)
+    {
         let _ = link.client.call::<()>(FLUSH, &json!({}));
     }
 }

@@ -54,6 +54,9 @@ impl Context {
         let home = path(options.home, "EVOKORE_HOME")
             .or(user_home.as_ref().map(|home| home.join(".evokore")));
         let home = Home::new(home.context("there is no home folder; set EVOKORE_HOME")?);
+        if options.tenant.is_some() && Remote::named(&home, &env).is_some() {
+            bail!(Misuse("with EVOKORE_URL, the token decides the tenant; --tenant is for the server's machine".into()));
+        }
         let tenant = options.tenant.filter(|name| name != LOCAL_TENANT);
         let config = tenant
             .as_ref()

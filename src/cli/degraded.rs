@@ -1,5 +1,6 @@
-//! A hook that cannot reach the server lists the event that was lost, for the log to note later.
+//! What a hook keeps in files for when it cannot reach the server: lost events, and the halt.
 
+use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -34,4 +35,17 @@ pub(super) fn note(home: &Home, session: &SessionId, cause: &str) -> Option<Stri
         Some(is_first)
     });
     is_first.unwrap_or(true).then(|| format!("evokore is degraded: {cause}. The guard still works, but nothing is recorded and claims are not checked. Run `evokore doctor`."))
+}
+
+/// So that a halt on another machine's server goes on binding while that is out of reach.
+pub(super) fn keep_halt(home: &Home, notice: Option<&str>) {
+    let _ = match notice {
+        Some(notice) => platform::create_private_dir(home.path())
+            .and_then(|()| fs::write(home.remote_halt(), notice)),
+        None => fs::remove_file(home.remote_halt()),
+    };
+}
+
+pub(super) fn kept_halt(home: &Home) -> Option<String> {
+    fs::read_to_string(home.remote_halt()).ok()
 }

@@ -86,10 +86,10 @@ fn check_home(context: &Context, checks: &mut Checks) {
             "Mend that file; the change applies at once.",
         );
     }
-    let log = format!(
-        "Mend what it names; the server's own words are in {}.",
-        context.home.server_log().display()
-    );
+    let log = match context.remote() {
+Some(_) => "Check EVOKORE_URL and EVOKORE_TOKEN; `evokore token create` on the server makes a token.".into(),
+None => format!("Mend what it names; the server's own words are in {}.", context.home.server_log().display()),
+};
     checks.add(
         "server",
         status.map(|status| format!("{} events in {}", status.events, status.home.display())),

@@ -126,7 +126,10 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
     };
     let (session, cannot_ask) =
         (greeting.session.clone(), matches!(report.step, Step::Before { can_ask: false, .. }));
-    match send(context, greeting, report, waits) {
+    let is_work = matches!(&report.step, Step::Before { tool, .. } if tool.is_work());
+    match send(context, greeting, report, waits)
+        .inspect(|reply| degraded::keep_halt(&context.home, reply.halt.as_deref()))
+    {
         Ok(reply) => apply(
             reply,
             &mut answer,
@@ -136,7 +139,11 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
         Err(error) => {
             answer.warning =
                 degraded::note(&context.home, &session, &format!("{error:#}")).unwrap_or_default();
-            if cannot_ask && answer.level == Level::Ask {
+            if let Some(halt) =
+                degraded::kept_halt(&context.home).filter(|_| is_work && context.remote().is_some())
+            {
+                (answer.level, answer.reason) = (Level::Deny, halt);
+            } else if cannot_ask && answer.level == Level::Ask {
                 answer.level = Level::Deny;
                 answer.reason += " It cannot be approved while evokore's server is out of reach.";
             }

@@ -23,8 +23,8 @@ use crate::server::greeting::{Greeting, Role};
 
 /// How often one request is sent before the relay gives up on it.
 const MAX_SENDS: u8 = 5;
-const UNKNOWN_OUTCOME: &str = "the evokore server ended during this call, so its outcome is \
-    unknown. The next call starts a new server; check whether this one took effect before you \
+const UNKNOWN_OUTCOME: &str = "the connection to the evokore server ended during this call, so its \
+    outcome is unknown. The next call connects again; check whether this one took effect before you \
     repeat it";
 
 struct Relay {

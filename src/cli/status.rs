@@ -65,7 +65,8 @@ fn gateway_lines(status: &Status) -> Vec<String> {
     let mut lines: Vec<_> = status
         .halted
         .iter()
-        .map(|since| format!("halted   since {}; see `evokore resume`", local_text(since)))
+        .map(|since| format!("halted   since {}", local_text(since)))
+        .chain(status.halts.iter().map(|command| format!("halt     until `{command}`")))
         .collect();
     lines.extend(
         (status.pending_approvals > 0).then(|| {

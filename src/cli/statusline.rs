@@ -1,30 +1,24 @@
-//! `evokore statusline`. It reads the store directly, and starts nothing.
+//! `evokore statusline`. It starts no server.
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use serde::Serialize;
 use serde_json::Value;
 
 use super::context::Context;
 use super::hook::read_input;
+use super::link;
 use crate::managers::projects::{Place, Site};
-use crate::managers::sessions::{clip, purpose};
-use crate::managers::{approvals, claims};
+use crate::managers::sessions::{Standing, clip};
+use crate::platform;
 use crate::policy::paths;
-use crate::server::greeting::Role;
-use crate::store::{Reader, SessionId, Verdict};
+use crate::server::greeting::{Greeting, Role};
+use crate::server::operator::STANDING;
+use crate::store::{Reader, SessionId};
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Standing {
-    purpose: Option<String>,
-    open_tasks: usize,
-    own_claims: usize,
-    other_claims: usize,
-    pending_approvals: usize,
-    halted: bool,
-}
+const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let input = if io::stdin().is_terminal() { None } else { read_input(&mut Vec::new()).ok() };
@@ -39,35 +33,11 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let site = Site::of(&dir, context.user_home.as_deref());
     let dir = named("/workspace/project_dir").filter(|_| site.repository.is_none()).unwrap_or(dir);
 
-    let reader =
-        context.home.path().is_dir().then(|| context.reader(Reader::open)).transpose()?.flatten();
-    let read = reader.map(|mut reader| {
-        reader.read(|view| {
-            let scope = context.project_at(view, &dir)?;
-            let place = Place {
-                scope,
-                dir: dir.clone(),
-                root: site.root.clone(),
-                in_git: site.repository.is_some(),
-                is_personal: site.is_personal,
-            };
-            let (own, others): (Vec<_>, Vec<_>) = claims::standing_in(view, &place)?
-                .into_iter()
-                .partition(|claim| claim.is_of(&session));
-            anyhow::Ok(Standing {
-                purpose: purpose(view, scope, &session)?,
-                open_tasks: view.tasks(scope, true)?.len(),
-                own_claims: own.len(),
-                other_claims: others.len(),
-                pending_approvals: approvals::live(view, scope.tenant)?
-                    .iter()
-                    .filter(|approval| approval.verdict == Verdict::Pending)
-                    .count(),
-                halted: context.home.halt().exists(),
-            })
-        })
-    });
-    let standing = read.transpose()?.unwrap_or_default();
+    let mut standing = match context.remote() {
+        Some(_) => from_server(context, dir, session).unwrap_or_default(),
+        None => from_store(context, site, dir, &session)?,
+    };
+    standing.halted |= context.home.halt().exists();
     let count = |number: usize, what: &str| (number > 0).then(|| format!("{what}: {number}"));
     let parts = [
         standing.halted.then(|| "HALTED".into()),
@@ -85,4 +55,36 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
         .output()
         .only(&standing, || [parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")])?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn from_store(
+    context: &Context,
+    site: Site,
+    dir: PathBuf,
+    session: &SessionId,
+) -> anyhow::Result<Standing> {
+    let reader = context.home.path().is_dir().then(|| context.reader(Reader::open)).transpose()?;
+    let Some(mut reader) = reader.flatten() else { return Ok(Standing::default()) };
+    reader.read(|view| {
+        let place = Place {
+            scope: context.project_at(view, &dir)?,
+            dir: dir.clone(),
+            root: site.root.clone(),
+            in_git: site.repository.is_some(),
+            is_personal: site.is_personal,
+        };
+        Ok(Standing::of(view, &place, session)?)
+    })
+}
+
+fn from_server(context: &Context, dir: PathBuf, session: SessionId) -> Option<Standing> {
+    let (home, greeting) =
+        (context.home.clone(), Greeting { dir, ..context.bystander(Role::Command) });
+    platform::within(REMOTE_PATIENCE, move || {
+        link::connect(&home, &greeting, REMOTE_PATIENCE)
+            .ok()??
+            .client
+            .call(STANDING, &[session])
+            .ok()
+    })?
 }

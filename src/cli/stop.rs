@@ -13,8 +13,9 @@ use crate::server::operator::STOP;
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let pid = context.link_if_running(PATIENCE)?.map(stop).transpose()?;
-    let said = pid
-        .map_or("No server is running.".into(), |pid| format!("Stopped the server (pid {pid})."));
+    let said = pid.map_or("No server is running on this machine.".into(), |pid| {
+        format!("Stopped the server (pid {pid}).")
+    });
     context.output().only(&json!({"stopped": pid.is_some(), "pid": pid}), || [said])?;
     Ok(ExitCode::SUCCESS)
 }

@@ -93,6 +93,11 @@ impl Home {
         self.0.join("halt")
     }
 
+    /// The halt that another machine's server last told of.
+    pub fn remote_halt(&self) -> PathBuf {
+        self.0.join("halt.remote")
+    }
+
     /// Lists the hook events that could not be recorded.
     pub fn unrecorded(&self) -> PathBuf {
         self.0.join("unrecorded")

@@ -48,6 +48,11 @@ impl HttpSettings {
         if vars.word("AUTH_MODE").as_deref() == Some("jwt") {
             needed("OAUTH_JWKS_URI", "AUTH_MODE=jwt")?;
         }
+        for by in
+            ["OAUTH_ISSUER", "OAUTH_AUDIENCE"].into_iter().filter(|by| vars.text(by).is_some())
+        {
+            needed("OAUTH_JWKS_URI", by)?;
+        }
         let public_url = vars.text("PUBLIC_URL").map(|text| {
             let url = url::Url::parse(&text).ok().filter(|url| url.has_host() && url.path() == "/");
             url.map(|url| url.origin().ascii_serialization())

@@ -58,7 +58,7 @@ impl From<Approval> for Request {
             tool: approval.tool,
             agent: approval.actor.agent,
             session: approval.actor.session.0,
-            dir: approval.actor.root,
+            dir: super::remote::shown(&approval.actor.root),
             rule: approval.rule,
             tenant: String::new(),
             execution_id: approval.execution.map(|id| id.to_string()),

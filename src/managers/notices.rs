@@ -125,9 +125,14 @@ fn tell(event: &Envelope, body: &Value, is_native: IsNative) -> Vec<(&'static st
         ("tool_error", json!({"tool": tool, "arguments": arguments, "error": body["error"]}))
     });
     match event.kind {
+        _ if session == "doctor" => Vec::new(),
         Kind::Call => [call()].into_iter().chain(error).collect(),
         Kind::CallResult => Vec::from_iter(error),
-        Kind::CallRefuse => vec![call()],
+        Kind::CallRefuse => {
+            let (name, mut data) = call();
+            data["refusedBy"] = body["rule"].clone();
+            vec![(name, data)]
+        }
         Kind::SessionStart if body["resumed"] == true => {
             vec![("session_resumed", json!({"sessionId": session}))]
         }

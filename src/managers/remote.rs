@@ -27,7 +27,26 @@ pub fn is_remote(path: &Path) -> bool {
     path.starts_with(REMOTE_FOLDER)
 }
 
+/// A remote folder as `machine:/path`, and any other as it is.
+pub fn shown(dir: &str) -> String {
+    let remote = dir.strip_prefix(REMOTE_FOLDER).and_then(|rest| rest.strip_prefix("/@"));
+    remote.map_or(dir.into(), |rest| rest.replacen('/', ":/", 1))
+}
+
 impl RemoteSite {
+    /// A client that knows only the URL names its project in each call, as `cwd`.
+    pub fn named_by(&self, cwd: &str) -> Result<Option<Self>, ToolError> {
+        if self.root.is_some() || self.project.is_some() || ["", "."].contains(&cwd) {
+            return Ok(None);
+        } else if cwd.starts_with(['/', '~', '.']) || cwd.contains('\\') {
+            return Err(ToolError::argument(
+                "cwd",
+                "must be the project's name or its git remote, since the server does not know your machine's folders",
+            ));
+        }
+        Ok(Some(Self { project: Some(cwd.into()), ..self.clone() }))
+    }
+
     /// A path of that machine's, as it is known here.
     pub fn qualify(&self, path: &Path) -> PathBuf {
         let machine: String = self

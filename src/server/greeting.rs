@@ -142,6 +142,14 @@ impl Greeting {
         }
     }
 
+    /// A remote client chooses its own name, so its token's follows.
+    pub(super) fn signed(&self, agent: String) -> String {
+        match self.principal.as_ref().filter(|principal| principal.name != agent) {
+            Some(principal) => format!("{agent}@{}", principal.name.replace('/', "-")),
+            None => agent,
+        }
+    }
+
     /// No program inside a job or a `claim run` does.
     pub fn speaks_for_person(&self) -> bool {
         self.is_person && !self.inherited

@@ -13,7 +13,7 @@ use crate::index::json::fingerprint;
 use crate::managers::claims::{self, Edit};
 use crate::managers::sessions::{Hook, OpenCall, Recorder, Reply, Report, Step};
 use crate::managers::tool::{Effect, ToolError};
-use crate::managers::{Caller, Holder};
+use crate::managers::{Caller, Holder, approvals};
 use crate::platform::Process;
 use crate::policy::redact::Redactor;
 use crate::rpc::Object;
@@ -101,15 +101,25 @@ pub(super) async fn answer(session: &Arc<Session>, mut report: Report) -> Result
         redactor: Redactor::knowing(env),
         is_live: true,
     };
-    Hook { call, recorder, settings: HookSettings::from_environment(env), report }.answer().await
+    let halt = own
+        .site
+        .as_ref()
+        .map(|_| approvals::halt_of(&server.services.store, &own))
+        .transpose()?
+        .flatten();
+    let reply = Hook { call, recorder, settings: HookSettings::from_environment(env), report }
+        .answer()
+        .await?;
+    Ok(Reply { halt: halt.as_ref().map(approvals::halt_notice), ..reply })
 }
 
 fn hook_caller(session: &Session, report: &Report, relay: Option<&Session>) -> Caller {
     let (own, greeting) = (session.caller(), &session.greeting);
-    let mut agent = greeting.agent.as_deref().map_or_else(
+    let agent = greeting.agent.as_deref().map_or_else(
         || format!("{}-{}", report.client, own.session.short()),
         |name| capped(name).into(),
     );
+    let mut agent = greeting.signed(agent);
     let taker = match &report.subagent {
         Some((id, kind)) => {
             agent += &format!("/{}-{}", capped(kind), capped(id));

@@ -7,6 +7,7 @@ mod exchange;
 mod forward;
 mod gate;
 pub mod greeting;
+pub mod halting;
 pub mod hook;
 mod http;
 mod lifecycle;

@@ -13,22 +13,25 @@ use serde_json::json;
 use super::pipeline::{Failure, begin};
 use super::session::Session;
 use super::workspace::permissions_path;
-use super::{Server, contents, hook, logins};
+use super::{Server, contents, halting, hook, logins};
 use crate::config;
 use crate::managers::access::{self, Listed, Principal, Rank};
 use crate::managers::approvals::{self, Request};
 use crate::managers::claims::{self, ClaimRelease};
 use crate::managers::memory::{MemoryStore, transfer};
 use crate::managers::operations::proxied;
+use crate::managers::sessions::Standing;
 use crate::managers::tool::{Effect, Tool, ToolError};
 use crate::managers::webhooks::Backlog;
-use crate::managers::{evidence, fleet, import, skills};
+use crate::managers::{evidence, import, skills};
 use crate::policy::{guard, permissions};
 use crate::proxy::{self, ChildStatus};
 use crate::rpc::{self, Raw};
-use crate::store::{Actor, Seq, StoreError, Tenant, TenantId, Verdict, View};
+use crate::store::{Actor, Seq, StoreError, Tenant, Verdict, View};
 
 pub const STATUS: &str = "evokore/status";
+/// For the status line of a session on another machine.
+pub const STANDING: &str = "evokore/standing";
 pub const STOP: &str = "evokore/stop";
 /// Puts every observation so far on disk.
 pub const FLUSH: &str = "evokore/flush";
@@ -79,6 +82,8 @@ pub struct Status {
     pub index: IndexStatus,
     /// Since when, if work is halted.
     pub halted: Option<String>,
+    /// The command that lifts each halt, also of one tenant or caller.
+    pub halts: Vec<String>,
     pub pending_approvals: usize,
     /// The children of all connected clients.
     pub servers: Vec<ChildStatus>,
@@ -115,7 +120,7 @@ pub struct Decide {
 fn is_open_to(principal: &Principal, method: &str) -> bool {
     let rank = principal.rank();
     match method {
-        STATUS | contents::CONTENTS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
+        STATUS | STANDING | contents::CONTENTS | FLUSH | ACTIVE | HOOK | CHECK_COMMIT => true,
         IMPORT | PROXIED => rank >= Rank::Developer,
         APPROVALS | DECIDE => principal.is_person && rank >= Rank::Developer,
         HALT | RESUME | FORCE_RELEASE | CONFIRM => principal.is_person && rank == Rank::Admin,
@@ -202,24 +207,12 @@ pub(super) async fn answer(
             })?),
             DECIDE => rpc::raw(&decide(session, parse(params)?).await?),
             HALT | RESUME => {
-                // A reason, and the one caller that is meant.
-                let mut given =
-                    parse::<Vec<Option<String>>>(params).unwrap_or_default().into_iter();
-                let (halt, caller) = (
-                    Some(given.next().flatten()).filter(|_| method == HALT),
-                    given.next().flatten().unwrap_or_default(),
-                );
-                let changed = store
-                    .write(move |tx| approvals::set_halt(tx, &actor, &caller, halt.clone()))
-                    .await?;
-                approvals::publish_halt(
-                    &server.home,
-                    store.read(|view| view.halt(TenantId::LOCAL))?.as_ref(),
-                )
-                .map_err(StoreError::from)?;
-                server.services.scripts.announce();
-                fleet::follow_halt(&server.services).await?;
-                rpc::raw(&changed)
+                rpc::raw(&halting::set(session, method == HALT, parse(params)?).await?)
+            }
+            STANDING => {
+                let ([id], place) =
+                    (parse(params)?, session.place(&session.caller(), None, false).await?);
+                rpc::raw(&store.read(|view| Standing::of(view, &place, &id))?)
             }
             TOKEN_CREATE => rpc::raw(&create_token(session, parse(params)?).await?),
             TOKEN_LIST => rpc::raw(&store.read(|view| {
@@ -284,7 +277,7 @@ fn parse<T: DeserializeOwned>(params: Option<Raw>) -> Result<T, ToolError> {
 }
 
 /// A command on the server's machine that names no tenant decides for all of them.
-fn overseen(session: &Session, view: &View) -> Result<Vec<Tenant>, StoreError> {
+pub(super) fn overseen(session: &Session, view: &View) -> Result<Vec<Tenant>, StoreError> {
     let sees_all = session.greeting.principal.is_none() && session.greeting.tenant.is_none();
     Ok(view
         .tenants()?
@@ -299,6 +292,11 @@ async fn create_token(session: &Session, request: access::Request) -> Result<Lis
     if [&request.name, &request.tenant].iter().any(|name| name.trim().is_empty() || name.len() > 64)
     {
         return Err(ToolError::refusal("a name or a tenant has from 1 to 64 bytes"));
+    }
+    if request.life_ms == Some(0) {
+        return Err(ToolError::refusal(
+            "that token would expire at once; leave --expires out for one that never does",
+        ));
     }
     let settings =
         config::Settings { role: Some(request.role.clone()), ..session.setup().settings.clone() };
@@ -426,6 +424,7 @@ async fn status(session: &Session) -> Result<Status, ToolError> {
         events: server.services.store.head().borrow().0,
         index,
         halted: halt.map(|halt| halt.since.to_string()),
+        halts: server.services.store.read(|view| halting::standing(session, view))?,
         pending_approvals: approvals
             .iter()
             .filter(|approval| approval.verdict == Verdict::Pending)

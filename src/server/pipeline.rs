@@ -176,6 +176,12 @@ pub(super) async fn begin(
     cwd: Option<&str>,
     effect: Effect,
 ) -> Result<Call, ToolError> {
+    let named =
+        caller.site.as_ref().zip(cwd).map(|(site, cwd)| site.named_by(cwd)).transpose()?.flatten();
+    let (caller, cwd) = match named {
+        Some(site) => (Arc::new(Caller { site: Some(site), ..Caller::clone(&caller) }), None),
+        None => (caller, cwd),
+    };
     let place = session.place(&caller, cwd, effect != Effect::Reads).await?;
     session.note_call(&place);
     Ok(call_in(session, caller, tool, place))
@@ -291,9 +297,13 @@ async fn native(
     if form == Form::Prose {
         return Ok(Some(output));
     } else if call.place.is_personal && tool.in_project {
-        let note = format!(
-            "No project directory is known, so this used the project '{PERSONAL}'. Pass cwd to name one."
-        );
+        let how = if caller.site.as_ref().is_some_and(|site| site.root.is_none()) {
+            "Pass its name or git remote as cwd"
+        } else {
+            "Pass cwd to name one"
+        };
+        let note =
+            format!("No project directory is known, so this used the project '{PERSONAL}'. {how}.");
         output = rpc::raw(&Object::of(Some(&output)).with("projectNote", &note));
     }
     Ok(Some(tool_result(output.get(), Some(&output), false)))

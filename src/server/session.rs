@@ -201,7 +201,7 @@ impl Session {
                 principal: principal.clone(),
                 site: site.clone(),
                 session,
-                agent,
+                agent: self.greeting.signed(agent),
                 holder,
                 taker: Taker::Unknown,
                 dir: None,

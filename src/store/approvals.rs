@@ -75,6 +75,14 @@ impl View<'_> {
             .map_or_else(|| self.own_halt(TenantId::LOCAL, ""), |halt| Ok(Some(halt)))
     }
 
+    /// The names of the halted callers, an empty one standing for the whole tenant.
+    pub fn halted(&self, tenant: TenantId) -> Result<Vec<String>, StoreError> {
+        let prefix = Key::new().tenant(tenant);
+        self.under(Table::Halts, &prefix)?
+            .map(|row| Ok(String::from_utf8_lossy(&row?.key()[prefix.0.len()..]).into()))
+            .collect()
+    }
+
     /// That of one caller; with no name, of the whole tenant.
     pub fn own_halt(&self, tenant: TenantId, caller: &str) -> Result<Option<Halt>, StoreError> {
         self.get(Table::Halts, &Key::new().tenant(tenant).bytes(caller))

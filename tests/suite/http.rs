@@ -280,9 +280,24 @@ fn two_clones_on_other_machines_share_memory_claims_and_the_record() {
     second.ok(&["claim", "run", "src", "--", "true"]);
     assert_eq!(second.ok(&["claim", "list", "--json"]), "");
 
+    let token = sandbox.token(&[]);
     assert!(second.fails(1, &["halt"]).contains("a person's token"));
     assert!(second.fails(1, &["log"]).contains("on the machine of"));
-    sandbox.ok(&["halt", "--caller", "one"]);
+    assert!(second.fails(2, &["halt", "--tenant", "acme"]).contains("the token decides"));
+    assert!(second.fails(1, &["servers", "add", "own", "--", "true"]).contains("on its machine"));
+    assert_eq!(first.json(&["statusline"])[0]["halted"], false);
+    assert!(
+        sandbox.json(&["log", "--kind", "memory"])[0]["agent"].as_str().unwrap().ends_with("@one")
+    );
+    let bare = HttpSession { id: served.initialize(&token, &[]).header("mcp-session-id"), token };
+    let found =
+        |cwd: &str| text(&served.call(&bare, "memory_search", json!({"cwd": cwd}))).to_owned();
+    assert!(
+        ["shop", "git@example.com:acme/shop.git"].iter().all(|cwd| found(cwd).contains("5433"))
+    );
+    assert!(found("/home/me/shop").contains("name or its git remote"));
+    assert!(sandbox.ok(&["halt", "--caller", "one"]).contains("`evokore resume --caller one`"));
+    assert_eq!(sandbox.json(&["resume"])[0]["halts"], json!(["evokore resume --caller one"]));
     assert!(
         agent.tries_edit("c.rs").contains("halted")
             && first.fails(1, &["memory", "add", "x"]).contains("halted")
@@ -302,6 +317,12 @@ fn two_clones_on_other_machines_share_memory_claims_and_the_record() {
     eventually("its open connection has ended", || {
         other.try_call("claim_list", json!({})).to_string().contains("401")
     });
+
+    sandbox.ok(&["halt"]);
+    assert_eq!(first.json(&["statusline"])[0]["halted"], true);
+    agent.prompt("go on");
+    drop(served);
+    assert!(agent.tries_edit("d.rs").contains("halted"));
 }
 
 #[test]

@@ -79,6 +79,14 @@ fn pair<const BETWEEN: char>(text: &str) -> Result<(String, String), String> {
 }
 
 pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCode> {
+    if let Some(remote) = context.remote()
+        && !matches!(command, Command::Search { .. } | Command::Schema | Command::Confirm { .. })
+    {
+        bail!(
+            "the servers behind {} are configured on its machine; `evokore status` lists those in use",
+            remote.url
+        );
+    }
     let path = context.config_path();
     let open = || {
         platform::create_private_dir(path.parent().unwrap_or(Path::new(".")))?;
@@ -127,7 +135,7 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
             (json!({"removed": name}), format!("Removed {name}."))
         }
         Command::Confirm { name } => {
-            if !open()?.servers().contains_key(&name) {
+            if context.remote().is_none() && !open()?.servers().contains_key(&name) {
                 bail!("there is no server named {name} in {}", path.display());
             }
             let tools: Vec<String> = context.link()?.client.call(CONFIRM, &[&name])?;

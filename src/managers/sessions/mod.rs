@@ -8,6 +8,7 @@ mod gaps;
 mod habits;
 mod recorder;
 mod report;
+mod standing;
 mod turns;
 
 pub use self::briefing::{Outline, clip, purpose};
@@ -17,6 +18,7 @@ pub use self::gaps::Gap;
 pub use self::habits::Habits;
 pub use self::recorder::Recorder;
 pub use self::report::{FileUse, Outcome, Reply, Report, Step, ToolUse};
+pub use self::standing::Standing;
 pub use self::turns::own_words;
 use super::tool::{Call, ToolError};
 use crate::config::HookSettings;

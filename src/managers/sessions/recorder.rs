@@ -76,6 +76,7 @@ impl Recorder {
             self.paths(tool.files.iter().filter(|file| file.access != Access::Read)).len();
         (body["arguments"], body["changes"]) =
             (self.arguments(tool), Some(changed).filter(|&count| count > 0).into());
+        body["source"] = self.is_live.then_some("host").into();
         self.tool_event(kind, tool, &tool.files, body)
     }
 

@@ -116,6 +116,8 @@ pub struct Reply {
     pub context: Vec<String>,
     /// For the user.
     pub warning: Option<String>,
+    /// For another machine: the halt that binds its caller.
+    pub halt: Option<String>,
     /// For Claude Code's memory folder, if that is asked for.
     pub handover: Option<String>,
 }

@@ -94,7 +94,8 @@ pub(super) async fn state(State(web): State<Arc<Web>>, Signed(who): Signed) -> A
         let pending = live.iter().filter(|approval| approval.verdict == Verdict::Pending).count();
         let halt = view.halt(who.tenant)?;
         let halt = halt.map(|halt| json!({"since": halt.since.to_string(), "reason": halt.reason}));
-        Ok(Json(json!({"pending": pending, "halt": halt, "version": crate::VERSION})))
+        let callers: Vec<_> = view.halted(who.tenant)?.into_iter().filter(|name| !name.is_empty()).collect();
+Ok(Json(json!({"pending": pending, "halt": halt, "haltedCallers": callers, "version": crate::VERSION})))
     })
     .await
 }

@@ -10,8 +10,9 @@ use serde_json::json;
 use super::error::{Answer, ApiError, Sent};
 use super::visit::{Visit, read, require};
 use crate::managers::access::{Principal, Rank};
-use crate::managers::approvals;
+use crate::managers::{approvals, remote};
 use crate::policy::redact::printable_json;
+use crate::rpc::Object;
 use crate::server::http::Web;
 use crate::server::http::auth::{Person, Signed};
 use crate::server::operator::{DECIDE, Decide, HALT, RESUME};
@@ -55,7 +56,7 @@ impl Row {
             arguments: for_person.then(|| printable_json(&approval.arguments).into()),
             agent: approval.actor.agent,
             session: approval.actor.session.0,
-            dir: approval.actor.root,
+            dir: remote::shown(&approval.actor.root),
             rule: approval.rule,
             execution_id: approval.execution.map(|id| id.to_string()),
         }
@@ -135,12 +136,12 @@ pub(super) async fn halt(
 ) -> Answer {
     require(&who, Rank::Admin)?;
     let reason = halt?.0.reason.filter(|reason| !reason.trim().is_empty());
-    let changed = Visit::new(&web, &who).operate(HALT, [reason]).await?;
-    Ok(Json(json!({"halted": true, "changed": changed})))
+    let outcome = Visit::new(&web, &who).operate(HALT, json!({"reason": reason})).await?;
+    Ok(Json(json!({"halted": true, "changed": Object::of(Some(&outcome)).raw("changed")})))
 }
 
 pub(super) async fn resume(State(web): State<Arc<Web>>, Person(who): Person) -> Answer {
     require(&who, Rank::Admin)?;
-    let changed = Visit::new(&web, &who).operate(RESUME, json!({})).await?;
-    Ok(Json(json!({"halted": false, "changed": changed})))
+    let outcome = Visit::new(&web, &who).operate(RESUME, json!({})).await?;
+    Ok(Json(json!({"halted": false, "changed": Object::of(Some(&outcome)).raw("changed")})))
 }
