@@ -5,18 +5,20 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use evokore::store::{
-    Actor, EventKind, NewEvent, ProjectId, Scope, Seq, SessionId, Store, StoreError, TenantId, Time,
+    Actor, EventKind, NewEvent, Scope, Seq, SessionId, Store, StoreError, TenantId, Time,
 };
 use serde_json::json;
 
 use crate::corpus::note;
 use crate::harness::Sandbox;
 use crate::measure::{median_ms, time};
+use crate::targets::at_most;
 
+const LARGE: usize = 1_000_000;
 const SESSION_EVENTS: usize = 500;
 const EVENT_GAP_MS: i64 = 30_000;
 
-fn session(number: usize) -> String {
+pub fn session(number: usize) -> String {
     format!("{:08x}-7a31-4c55-9d0e-{:012x}", number * 2_654_435_761 % (1 << 32), number * 40_503)
 }
 
@@ -74,9 +76,12 @@ fn event(n: usize, size: usize, scope: Scope) -> NewEvent {
     }
 }
 
-fn fill(sandbox: &Sandbox, size: usize) {
-    let store = Store::open(&sandbox.folder("state").join("state.redb")).unwrap();
-    let scope = Scope { tenant: TenantId::LOCAL, project: ProjectId::generate() };
+/// Into the sandbox's own project.
+pub fn fill(sandbox: &Sandbox, size: usize) {
+    sandbox.ok(&["tasks"]);
+    sandbox.ok(&["stop"]);
+    let store = Store::open(&sandbox.home.join("state.redb")).unwrap();
+    let scope = store.read(|view| view.projects(TenantId::LOCAL)).unwrap()[0].0;
     for first in (0..size).step_by(1000) {
         let written = store.write(move |tx| {
             (first..size.min(first + 1000))
@@ -90,6 +95,7 @@ fn fill(sandbox: &Sandbox, size: usize) {
     }
     store.close().unwrap();
     sandbox.ok(&["tasks"]);
+    sandbox.wait_for_index();
     sandbox.ok(&["stop"]);
 }
 
@@ -111,7 +117,7 @@ fn measure(command: &mut Command) -> (f64, f64) {
 }
 
 pub fn report() {
-    for size in [10_000, 1_000_000] {
+    for size in [10_000, LARGE] {
         let sandbox = Sandbox::new();
         fill(&sandbox, size);
         let (store, lines, id) = (
@@ -153,6 +159,14 @@ pub fn report() {
             ("`verify`", &["verify"], Some(sum)),
             ("`export`", &["export"], None),
         ];
+        if size == LARGE {
+            at_most(
+                "An event on disk",
+                store.metadata().unwrap().len() as f64 / size as f64,
+                1024.0,
+                " bytes",
+            );
+        }
         println!(
             "\n### {size} events, {} bytes each on disk\n\n| | evokore | peak memory | peer |\n|---|---|---|---|",
             store.metadata().unwrap().len() / size as u64
@@ -162,6 +176,14 @@ pub fn report() {
             let peer = peer
                 .filter(|(name, _)| Command::new(name).arg("--version").output().is_ok())
                 .map(|(name, args)| (name, measure(sandbox.program(name).args(args)).0));
+            if let Some((name, theirs)) = peer.filter(|_| size == LARGE) {
+                at_most(
+                    &format!("{label}, 1 million events"),
+                    ms / theirs,
+                    if name == "rg" { 0.1 } else { 3.0 },
+                    &format!("× {name}"),
+                );
+            }
             println!(
                 "| {label} | {ms:.1} ms | {peak:.0} MB | {} |",
                 peer.map_or(String::new(), |(name, theirs)| format!(

@@ -8,7 +8,8 @@ use std::process::Stdio;
 use serde_json::json;
 
 use crate::harness::{Client, Sandbox, eventually, skip};
-use crate::measure::{median_ms, time};
+use crate::measure::{Row, median_ms, time};
+use crate::targets::{NEAR_FLOOR, at_most};
 
 pub const CHILD_FLAG: &str = "--echo-child";
 pub const TOKEN: &str = "benchmark";
@@ -75,11 +76,11 @@ pub struct Http {
 
 impl Http {
     /// With a session open.
-    pub fn open(port: u16, path: &str) -> Self {
+    pub fn open(port: u16, path: &str, project: &str) -> Self {
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
         stream.set_nodelay(true).unwrap();
         let head = format!(
-            "POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+            "POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nEvokore-Project: {project}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         );
         let mut http = Self { stream: BufReader::new(stream), head };
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
@@ -140,7 +141,7 @@ fn mcp_proxy(sandbox: &Sandbox, child: &str) -> Option<[f64; 3]> {
         return None;
     };
     eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let times = Http::open(port, "/").measure();
+    let times = Http::open(port, "/", "bench").measure();
     proxy.kill().and_then(|()| proxy.wait()).unwrap();
     Some(times)
 }
@@ -165,7 +166,7 @@ fn bare_http(mut child: Client) -> [f64; 3] {
             http.stream.get_ref().write_all(response.as_bytes()).unwrap();
         }
     });
-    Http::open(port, "/").measure()
+    Http::open(port, "/", "bench").measure()
 }
 
 pub fn report() {
@@ -178,7 +179,7 @@ pub fn report() {
     let direct = over_stdio("", Client::start(sandbox.program(&child).arg(CHILD_FLAG)));
     let ours = over_stdio("echo_", sandbox.client());
     let served = sandbox.serve(&[("AUTH_TOKEN", TOKEN)]);
-    let over_http = Http::open(served.port().parse().unwrap(), "/mcp").measure();
+    let over_http = Http::open(served.port().parse().unwrap(), "/mcp", "bench").measure();
     drop(served);
     let http_floor = bare_http(Client::spawn(sandbox.program(&child).arg(CHILD_FLAG)));
     let peer = mcp_proxy(&sandbox, &child);
@@ -209,5 +210,19 @@ pub fn report() {
             beside(over_http, http_floor),
             peer.map(|peer| beside(over_http, peer)).unwrap_or_default()
         );
+    }
+    let Some(peer) = peer else { return };
+    let commit = crate::floor::measure(1000)[&Row::Store];
+    for (way, own, floor) in [("stdio", ours, floor), ("HTTP", over_http, http_floor)] {
+        for (at, work, commit) in
+            [(0, "A proxied read", 0.0), (2, "A proxied write, less a commit", commit)]
+        {
+            let [own, floor, peer] =
+                [own[at] - commit, floor[at], peer[at]].map(|time| time - direct[at]);
+            match floor > peer / 2.0 {
+                true => at_most(&format!("{work}, {way}"), own / floor, NEAR_FLOOR, "× the floor"),
+                false => at_most(&format!("{work}, {way}"), own / peer, 0.5, "× mcp-proxy"),
+            }
+        }
     }
 }

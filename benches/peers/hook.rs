@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::harness::{Sandbox, succeeded};
 use crate::measure::{median_ms, time};
+use crate::targets::at_most;
 
 pub fn report() {
     let sandbox = Sandbox::with_git();
@@ -36,6 +37,9 @@ pub fn report() {
         };
         let ours = measure(&mut sandbox.command(&["hook", "--client", "claude-code"]));
         let cat = measure(&mut sandbox.program("/bin/cat"));
+        if !label.contains("commits") {
+            at_most(&format!("A hook: {label}"), ours / cat, 3.0, "× cat");
+        }
         println!("| {label} | {ours:.2} ms | {cat:.2} ms | {:.1} |", ours / cat);
     }
 }

@@ -24,7 +24,7 @@ pub fn report() {
     );
     std::thread::scope(|scope| {
         for client in 0..CLIENTS {
-            let mut http = Http::open(port, "/mcp");
+            let mut http = Http::open(port, "/mcp", "bench");
             let own = json!({"resource": format!("src/{client}.rs")});
             let calls = [
                 ("claim_acquire", own.clone()),

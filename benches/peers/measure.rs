@@ -70,9 +70,17 @@ pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
 
 /// The median, in milliseconds, of what `sample` returns for 0, 1, 2…
 pub fn median_ms(sample: impl FnMut(usize) -> Duration) -> f64 {
+    median(MIN_SAMPLES, TIME_FOR_A_ROW, sample)
+}
+
+/// The same, of only one sample if that takes all the time.
+pub fn median_ms_within(limit: Duration, sample: impl FnMut(usize) -> Duration) -> f64 {
+    median(1, limit, sample)
+}
+
+fn median(least: usize, limit: Duration, sample: impl FnMut(usize) -> Duration) -> f64 {
     let start = Instant::now();
-    let rounds =
-        (0..MAX_SAMPLES).take_while(|&n| n < MIN_SAMPLES || start.elapsed() < TIME_FOR_A_ROW);
+    let rounds = (0..MAX_SAMPLES).take_while(|&n| n < least || start.elapsed() < limit);
     let mut samples: Vec<_> = rounds.map(sample).collect();
     samples.sort();
     samples[samples.len() / 2].as_secs_f64() * 1000.0

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{Client, Sandbox, in_checkout, node_server};
 use crate::measure::{median_ms, time};
 use crate::mock::configure;
+use crate::targets::at_most;
 
 pub fn report() {
     let Some(filesystem) = node_server("server-filesystem") else {
@@ -38,6 +39,7 @@ pub fn report() {
                 )
             })
         });
+        at_most(&format!("`execute` around `{tool}`"), scripted - direct, 5.0, " ms more");
         println!("| `{tool}` | {direct:.2} ms | {scripted:.2} ms | {:.2} ms |", scripted - direct);
     }
     let code = std::fs::read_to_string(in_checkout("docs/examples/todos.ts")).unwrap();

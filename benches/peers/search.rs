@@ -9,7 +9,8 @@ use crate::corpus::{note, question};
 use crate::harness::Sandbox;
 use crate::harness::recall::{Set, model};
 use crate::measure::{RESULTS, Row, median_ms, private_mb, time};
-use crate::{fts5, server_memory};
+use crate::targets::{at_least, at_most};
+use crate::{forensics, fts5, server_memory};
 
 const NOTES: usize = 100_000;
 const SKILLS: usize = 1000;
@@ -53,11 +54,18 @@ pub fn recall() {
     println!(
         "\n### Recall@5 and MRR@10\n\n| | FTS5 | evokore | with the model |\n|---|---|---|---|"
     );
-    for name in ["memory", "tools", "skills"] {
+    for (name, goals) in
+        [("memory", [0.63, 0.67]), ("tools", [0.55, 0.62]), ("skills", [0.75, 0.78])]
+    {
         let Some(set) = Set::open(name) else {
             return println!("Skipped: ../shared/eval is absent.");
         };
-        let scores = [by_fts5(&set)].into_iter().chain(set.measure());
+        let own = set.measure();
+        for ((how, goal), (recall, _)) in ["no model", "the model"].into_iter().zip(goals).zip(&own)
+        {
+            at_least(&format!("Recall@5 of {name}, with {how}"), *recall, goal, "");
+        }
+        let scores = [by_fts5(&set)].into_iter().chain(own);
         println!(
             "| {name} | {} |",
             scores
@@ -104,6 +112,7 @@ pub fn with_model() {
         ("Search, top 10", alone, Row::Search),
         ("Search, just after a write", after_write, Row::SearchAfterWrite),
     ] {
+        at_most(&format!("{label}, with the model"), ours / theirs[&row], 0.5, "× FTS5");
         println!(
             "| {label} | {ours:.1} ms | {:.1} ms ({:.2}×) |",
             theirs[&row],
@@ -112,14 +121,19 @@ pub fn with_model() {
     }
 }
 
-pub fn with_skills() {
-    let sandbox = Sandbox::with_git();
-    for n in 0..SKILLS {
-        let body: Vec<_> = (0..30).map(|line| note(SKILLS + 30 * n + line)).collect();
+pub fn write_skills(sandbox: &Sandbox, count: usize) {
+    for n in 0..count {
+        let body: Vec<_> = (0..30).map(|line| note(count + 30 * n + line)).collect();
         let page =
             format!("---\nname: skill-{n}\ndescription: {}\n---\n{}\n", note(n), body.join("\n"));
         sandbox.write(&format!("state/SKILLS/part-{}/skill-{n}/SKILL.md", n % 20), page);
     }
+}
+
+pub fn with_skills() {
+    let sandbox = Sandbox::with_git();
+    forensics::fill(&sandbox, 1_000_000);
+    write_skills(&sandbox, SKILLS);
     let search = |client: &mut crate::harness::Client, n| {
         client.call("search_skills", json!({"query": question(n, SKILLS)}))
     };
@@ -141,7 +155,17 @@ pub fn with_skills() {
         median_ms(|n| time(|| search(&mut client, n))),
         server_memory::measure(SKILLS).get(&Row::Start).copied(),
     );
-    println!("\n### {SKILLS} skills\n\n| | evokore | server-memory |\n|---|---|---|");
+    peer.inspect(|peer| {
+        at_most(
+            "Launch with 1 million events and 1,000 skills",
+            start / peer,
+            0.1,
+            "× server-memory",
+        )
+    });
+    println!(
+        "\n### {SKILLS} skills and 1 million events\n\n| | evokore | server-memory |\n|---|---|---|"
+    );
     println!(
         "| Launch to tool list | {start:.1} ms | {} |",
         peer.map_or(String::new(), |peer| format!("{peer:.0} ms ({:.1}×)", peer / start))

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::context::Context;
+use super::input::stdin_text;
 use super::{Misuse, answer};
-use crate::config::without_bom;
 use crate::rpc::{self, CallError, Raw};
 
 #[derive(clap::Args)]
@@ -28,9 +28,8 @@ struct Params {
 }
 
 pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
-    let text =
-        if args.arguments == "-" { io::read_to_string(io::stdin())? } else { args.arguments };
-    let arguments: Raw = serde_json::from_str(without_bom(&text))
+    let text = if args.arguments == "-" { stdin_text()? } else { args.arguments };
+    let arguments: Raw = serde_json::from_str(&text)
         .map_err(|error| Misuse(format!("the arguments are not JSON: {error}")))?;
     let params = Params { name: args.tool, arguments: rpc::on_one_line(&arguments) };
     let raw: Raw =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::hooks::Action;
 use crate::managers::sessions::{Evidence, FileUse, ToolUse};
 use crate::policy::guard::{Finding, Guard, Target};
-use crate::policy::shell::{Access, Command, Script, UNKNOWN};
+use crate::policy::shell::{Access, Command, Script, Touch, UNKNOWN};
 use crate::rpc::{self, Object};
 
 const MAX_FILES: usize = 1000;
@@ -39,10 +39,24 @@ pub(super) fn describe(guard: &Guard, action: Action, tool: &mut ToolUse) {
 fn read_script(guard: &Guard, command: &str, tool: &mut ToolUse) -> Script {
     let script = guard.analyse(command);
     tool.evidence = Evidence::of(&script);
-    if tool.evidence.is_private {
+    if tool.evidence.is_private || fills_secret_file(guard, &script) {
         tool.arguments = rpc::raw(&Object::default().with("command", &without_notes(&script)));
     }
     script
+}
+
+/// Whether it writes to a file that agents may not read, so that its text may be what the file holds.
+fn fills_secret_file(guard: &Guard, script: &Script) -> bool {
+    let touches = script.commands.iter().flat_map(|command| &command.touches);
+    let written: Vec<_> = touches
+        .filter(|touch| matches!(touch.access, Access::Write | Access::Replace))
+        .map(|touch| Touch { access: Access::Read, ..touch.clone() })
+        .collect();
+    guard
+        .judge_touches(&written, false)
+        .findings
+        .iter()
+        .any(|finding| finding.rule == "secret-read")
 }
 
 fn note_files(guard: &Guard, mut targets: Vec<Target>, tool: &mut ToolUse) {
@@ -62,7 +76,7 @@ fn note_files(guard: &Guard, mut targets: Vec<Target>, tool: &mut ToolUse) {
     tool.files = files.collect();
 }
 
-/// The commands of a script that handles notes, without the words that could hold their text.
+/// The commands of a script that handles notes or secrets, without the words that could hold their text.
 fn without_notes(script: &Script) -> String {
     let shown = |command: &Command| match command.program.as_str() {
         "evokore" | "echo" | "printf" => format!(

@@ -10,6 +10,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::context::Context;
+use super::input::stdin_text;
 use super::link::{self, Link};
 use super::output::warn;
 use super::{Misuse, answer};
@@ -120,7 +121,7 @@ impl Single {
             agent_label: self.label,
             dir: self.dir,
             input: if self.input.as_deref() == Some("-") {
-                Some(io::read_to_string(io::stdin())?)
+                Some(stdin_text()?)
             } else {
                 self.input
             },

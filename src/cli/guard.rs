@@ -1,6 +1,5 @@
 //! `evokore guard`, and the guard as a command or a hook sets it up.
 
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -9,6 +8,7 @@ use serde_json::json;
 
 use super::answer;
 use super::context::Context;
+use super::input::stdin_text;
 use super::output::warn;
 use crate::hooks::settings::CLIENTS;
 use crate::managers::guarding::{Owner, Post};
@@ -65,7 +65,7 @@ pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
         return if args.rules { list(context, &post.rules) } else { check(context, &guard) };
     }
     let source = match args.command.as_slice() {
-        [dash] if dash == "-" => io::read_to_string(io::stdin())?,
+        [dash] if dash == "-" => stdin_text()?,
         [one] => one.clone(),
         words => shlex::try_join(words.iter().map(String::as_str))?,
     };

@@ -78,9 +78,8 @@ fn draft_in(folder: &Path) -> anyhow::Result<(tempfile::TempDir, Home)> {
 }
 
 pub(super) fn backup(context: &Context, to: Option<PathBuf>) -> anyhow::Result<ExitCode> {
-    let to = context.dir.join(to.unwrap_or_else(|| {
-        format!("evokore-backup-{}", Time::now().timestamp().strftime("%Y%m%d-%H%M%S")).into()
-    }));
+    let name = format!("evokore-backup-{}", Time::now().timestamp().strftime("%Y%m%d-%H%M%S"));
+    let to = to.map_or_else(|| context.home.path().with_file_name(name), |to| context.dir.join(to));
     ensure!(
         !to.exists() || to.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
         "{} exists already; name a new folder",
@@ -94,6 +93,8 @@ pub(super) fn backup(context: &Context, to: Option<PathBuf>) -> anyhow::Result<E
     let (folder, draft) = draft_in(beside)?;
     let events = copy_store(&context.home.store(), &draft, false).context("no backup was made")?;
     copy_keys(&context.home, &draft)?;
+    // It holds the keys, and may lie in a repository.
+    fs::write(folder.path().join(".gitignore"), "*\n")?;
     fs::rename(folder.path(), &to)?;
     context.output().only(&json!({"path": to, "events": events}), || {
         [format!("Copied {events} events, with all notes and the keys, to {}.", to.display())]
@@ -120,6 +121,14 @@ pub(super) fn restore(context: &Context, from: &Path) -> anyhow::Result<ExitCode
         fs::hard_link(home.store(), aside.store())
             .or_else(|_| fs::copy(home.store(), aside.store()).map(drop))?;
         copy_keys(home, &aside)?;
+        let present = Reader::open(&home.store())
+            .and_then(|mut reader| reader.read(|view| view.inheritance()));
+        let dropped = present.unwrap_or_default().pass_to(&draft.store())?;
+        if dropped > 0 {
+            warn(&format!(
+                "{dropped} of the backup's tokens are revoked, since the present store does not vouch for them"
+            ));
+        }
     }
     copy_keys(&draft, home)?;
     install(&draft, home)?;

@@ -4,13 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
+use anyhow::bail;
 use clap::Subcommand;
 
 use super::context::Context;
+use super::input::stdin_text;
 use super::output::{self, Output, local_time};
 use super::{Misuse, answer, memory_import};
-use crate::config::without_bom;
 use crate::managers::memory::{
     Entry, ForgetArgs, ListArgs, MemoryForget, MemoryList, MemorySearch, MemoryStore, Reach,
     SearchArgs, StoreArgs, transfer,
@@ -66,8 +66,8 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
 
 fn add(context: &Context, mut args: StoreArgs) -> anyhow::Result<ExitCode> {
     if args.value.get() == r#""-""# {
-        let text = io::read_to_string(io::stdin()).context("stdin cannot be read")?;
-        args.value = rpc::raw(without_bom(&text).trim_end_matches(['\r', '\n']));
+        let text = stdin_text()?;
+        args.value = rpc::raw(text.trim_end_matches(['\r', '\n']));
     }
     let (stored, json) = context.link()?.tool::<MemoryStore>(&args)?;
     context.output().only(&json, || {

@@ -91,7 +91,12 @@ pub(super) fn run(context: &Context, file: Option<PathBuf>) -> anyhow::Result<Ex
 
 impl Import {
     fn add(&mut self, number: usize, entry: Raw) -> anyhow::Result<()> {
-        if self.batch.len() == BATCH_ENTRIES || self.batch_bytes + entry.get().len() > BATCH_BYTES {
+        if entry.get().len() > MAX_FRAME_BYTES - 1024 {
+            self.reject(number, &format!("over {} MiB", MAX_FRAME_BYTES >> 20));
+            return Ok(());
+        } else if self.batch.len() == BATCH_ENTRIES
+            || self.batch_bytes + entry.get().len() > BATCH_BYTES
+        {
             self.send()?;
         }
         self.batch_bytes += entry.get().len();

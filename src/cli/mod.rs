@@ -17,6 +17,7 @@ mod fleet;
 mod guard;
 mod hook;
 mod import;
+mod input;
 mod keeper;
 mod keeping;
 pub mod link;

@@ -9,6 +9,7 @@ use anyhow::{Context as _, anyhow};
 use serde_json::{Value, json};
 
 use super::context::Context;
+use super::input::stdin_text;
 use super::link::{self, Link};
 use super::output::warn;
 use super::{Misuse, answer};
@@ -31,7 +32,7 @@ fn text_of(reply: &Value) -> String {
 
 pub(super) fn run(context: &Context, file: &Path, detach: bool) -> anyhow::Result<ExitCode> {
     let code = match file == "-" {
-        true => io::read_to_string(io::stdin())?,
+        true => stdin_text()?,
         false => config::read_file(file)
             .map_err(|error| anyhow!(error))?
             .ok_or_else(|| Misuse(format!("{} does not exist", file.display())))?,

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::archive::Archive;
 use super::context::Context;
+use super::input::stdin_text;
 use super::output::Output;
 use crate::config::without_bom;
 use crate::managers::history::HistoryArgs;
@@ -89,7 +90,7 @@ pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
                 .only(&serde_json::json!({"schema": SCHEMA}), || SCHEMA.lines())
                 .map(|()| ExitCode::SUCCESS)?);
         }
-        Some(dash) if dash == "-" => io::read_to_string(io::stdin())?,
+        Some(dash) if dash == "-" => stdin_text()?,
         Some(query) => query,
     };
     let (mut query, mut archive) = (Query::plan(without_bom(&given))?, Archive::open(context)?);

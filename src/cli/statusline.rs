@@ -22,7 +22,13 @@ const REMOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let input = if io::stdin().is_terminal() { None } else { read_input(&mut Vec::new()).ok() };
-    let input: Value = serde_json::to_value(input).unwrap_or_default();
+    let field = |name: &'static str| {
+        (name, input.as_ref().and_then(|input| input.get(name)).unwrap_or(Value::Null))
+    };
+    let input: Value = ["session_id", "workspace", "cwd", "model", "context_window"]
+        .into_iter()
+        .map(field)
+        .collect();
     let session = input["session_id"]
         .as_str()
         .map_or(context.bystander(Role::Command).session, |id| SessionId(id.into()));

@@ -7,7 +7,7 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 use serde_json::{Map, Value};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::{read_file, write_file};
+use super::{read_file, repeats, write_file};
 
 const SERVER_SECTIONS: [&str; 3] = ["servers", "mcpServers", "mcp_servers"];
 
@@ -87,7 +87,11 @@ impl SettingsFile {
                 ..ParseOptions::default()
             };
             let root = CstRootNode::parse(&text, &options).map_err(|error| error.to_string());
+            let tree = jsonc_parser::parse_to_ast(&text, &Default::default(), &options)
+                .ok()
+                .and_then(|parsed| parsed.value);
             root.and_then(|root| {
+                tree.and_then(|tree| repeats::first(&text, &tree)).map_or(Ok(()), Err)?;
                 Ok(Document::Json(
                     root.clone(),
                     root.object_value_or_create().ok_or("it is not a JSON object")?,

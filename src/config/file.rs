@@ -12,7 +12,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{ServerEntry, nearest};
+use super::{ServerEntry, nearest, repeats};
+
+const MAX_BYTES: usize = 1 << 20;
 
 /// The servers behind evokore, and how their tools are listed and approved.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -141,12 +143,18 @@ struct Source<'a> {
 impl ConfigFile {
     /// `name` is for errors.
     pub fn parse(name: &str, text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!("{name}: it is over {} MiB", MAX_BYTES >> 20));
+        }
         // A block that was pasted without the braces around it.
         let text =
             &if text.trim_start().starts_with('"') { format!("{{{text}\n}}") } else { text.into() };
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
         let source =
             Source { name, text, root: parsed.map_err(|error| format!("{name}: {error}"))?.value };
+        if let Some(problem) = source.root.as_ref().and_then(|root| repeats::first(text, root)) {
+            return Err(format!("{name}, {problem}"));
+        }
         let value = source.root.clone().map_or(Value::Object(Map::new()), Value::from);
         let written: Written = source.read(&value, &[], &SCHEMA)?;
         let is_entry = |(_, value): &(&String, &Value)| {
@@ -169,9 +177,7 @@ impl ConfigFile {
                     let problem = entry.transport().err().filter(|_| entry.is_enabled());
                     problem.map_or(Ok(entry), |problem| Err(source.error(&path, &problem)))
                 });
-                if servers.insert(name.clone(), entry).is_some()
-                    || source.is_repeated(section, name)
-                {
+                if servers.insert(name.clone(), entry).is_some() {
                     return Err(source.error(&path, "there are two servers of that name; keep one"));
                 }
             }
@@ -226,13 +232,6 @@ impl Source<'_> {
                 }
                 (None, _) => Ok(()),
             }
-        })
-    }
-
-    fn is_repeated(&self, section: &str, name: &str) -> bool {
-        let entries = self.root.as_ref().and_then(|root| root.as_object()?.get_object(section));
-        entries.is_some_and(|entries| {
-            entries.properties.iter().filter(|entry| entry.name.as_str() == name).count() > 1
         })
     }
 

@@ -8,6 +8,7 @@ mod front_matter;
 mod home;
 mod http;
 mod plugins;
+mod repeats;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -120,7 +121,15 @@ pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<
     near.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
 }
 
-/// The same, or else the name that is most like it, if any is.
+/// A key of `object` that is nearly one of ours is an error. Others belong to other programs.
+pub fn check_keys(object: &serde_json::Value, ours: &[&str]) -> Result<(), String> {
+    let mut unknown =
+        object.as_object().into_iter().flatten().filter(|(key, _)| !ours.contains(&key.as_str()));
+    let slip = unknown.find_map(|(key, _)| Some((key, nearest(key, ours.iter().copied())?)));
+    slip.map_or(Ok(()), |(key, meant)| Err(format!("unknown key `{key}`; did you mean `{meant}`?")))
+}
+
+/// The nearest name, or else the one that is most like it, if any is.
 pub fn closest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let (names, wrong): (Vec<_>, String) = (names.collect(), wrong.chars().take(100).collect());
     let scored = names

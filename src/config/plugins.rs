@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::{Environment, ServerEntry, read_file};
+use super::{Environment, ServerEntry, check_keys, read_file};
 use crate::platform;
 
 /// Starts the name of a plugin's child.
@@ -18,7 +18,7 @@ const API_VERSION: [u64; 3] = [3, 1, 0];
 #[serde(default)]
 struct Manifest {
     evokore_min_version: Option<String>,
-    env: Environment,
+    env: Map<String, Value>,
 }
 
 /// The files in a folder of plugins, each with what differs after a change to it.
@@ -72,9 +72,9 @@ impl PluginFiles {
             // In a variable, and in hex, so that no `${` of it is taken for a variable.
             own.insert(
                 "EVOKORE_PLUGIN_HOST".into(),
-                hex::encode(include_str!("../../data/plugin-host.cjs")),
+                hex::encode(include_str!("../../data/plugin-host.cjs")).into(),
             );
-            own.insert("EVOKORE_PLUGIN_STAMP".into(), format!("{stamp} {reloads}"));
+            own.insert("EVOKORE_PLUGIN_STAMP".into(), format!("{stamp} {reloads}").into());
             let args = [
                 "-e",
                 "eval(Buffer.from(process.env.EVOKORE_PLUGIN_HOST, 'hex').toString())",
@@ -97,12 +97,16 @@ impl PluginFiles {
 }
 
 fn read_manifest(path: &Path) -> Result<Manifest, String> {
-    let parsed = jsonc_parser::parse_to_serde_value::<Option<Manifest>>(
+    let parsed = jsonc_parser::parse_to_serde_value::<Option<Value>>(
         &read_file(path)?.unwrap_or_default(),
         &Default::default(),
     );
-    let manifest =
-        parsed.map_err(|error| format!("{}: {error}", path.display()))?.unwrap_or_default();
+    let manifest = parsed.map_err(|error| error.to_string()).and_then(|written| {
+        let written = written.unwrap_or(json!({}));
+        check_keys(&written, &["env", "evokore_min_version"])?;
+        Manifest::deserialize(written).map_err(|error| error.to_string())
+    });
+    let manifest = manifest.map_err(|problem| format!("{}: {problem}", path.display()))?;
     let Some(wanted) = &manifest.evokore_min_version else { return Ok(manifest) };
     let numbers: Vec<u64> = wanted
         .split(|c: char| !c.is_ascii_digit())

@@ -20,8 +20,11 @@ pub(super) fn read(host: Host, name: &str, input: &Object) -> Option<Reading> {
             let (tool, action) = tool();
             let mut outcome = tools::outcome(input, &["tool_response", "error"]);
             let is_reported = host == Host::ClaudeCode || !tool.is_shell;
-            let is_pending =
-                Object::of(input.raw("tool_input")).get("run_in_background") == Some(true);
+            let is_pending = tool.name == "Monitor"
+                || Object::of(input.raw("tool_input")).get("run_in_background") == Some(true)
+                || Object::of(input.raw("tool_response"))
+                    .get::<String>("backgroundTaskId")
+                    .is_some();
             outcome.ok =
                 outcome.ok.or(is_reported.then_some(name == "PostToolUse")).filter(|_| !is_pending);
             return Some((

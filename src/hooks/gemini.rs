@@ -32,9 +32,16 @@ pub(super) fn read(name: &str, input: &Object) -> Option<Reading> {
         }
         "AfterTool" => {
             let ((tool, action), mut outcome) = (tool(), tools::outcome(input, &["tool_response"]));
-            // It names an exit code only if that is not zero.
-            outcome.ok =
-                outcome.ok.or((!outcome.output.contains("\nBackground PIDs:")).then_some(true));
+            // It names an exit code only if that is not zero, and a command that ran out has `Output:`.
+            let says = |field| {
+                outcome.output.lines().any(|line| {
+                    line.strip_prefix(field).is_some_and(|rest| rest.trim() != "(none)")
+                })
+            };
+            let is_pending = Object::of(input.raw("tool_input")).get("is_background") == Some(true);
+            let has_ended =
+                says("Output:") && !is_pending && !says("Signal:") && !says("Background PIDs:");
+            outcome.ok = outcome.ok.or((has_ended || !tool.is_shell).then_some(true));
             return Some((
                 Step::After { tool, outcome, injections: Vec::new() },
                 Some(action),

@@ -147,7 +147,15 @@ impl Client {
 
 /// A host's entry as ours, or why it would not work the same behind evokore.
 pub fn convert_entry(entry: &Value) -> Result<Value, String> {
-    let needs_host = ["oauth", "envFile", "enabled_tools", "disabled_tools"];
+    let needs_host = [
+        "oauth",
+        "envFile",
+        "enabled_tools",
+        "disabled_tools",
+        "includeTools",
+        "excludeTools",
+        "disabledTools",
+    ];
     if let Some(key) = needs_host.into_iter().find(|key| entry.get(key).is_some()) {
         return Err(format!("its `{key}` is a feature of the host"));
     }

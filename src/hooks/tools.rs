@@ -139,7 +139,7 @@ pub(super) fn read(
     let (mut fields, json) = (Object::of(input), input.map_or("{}", RawValue::get));
     let mcp = mcp.or_else(|| name.strip_prefix("mcp__")?.split_once("__"));
     let is_ours = mcp.is_some_and(|(server, tool)| {
-        server.contains("evokore")
+        ["evokore", "evokore-mcp"].iter().any(|ours| server.ends_with(ours))
             || crate::server::is_native(tool) && (server.is_empty() || tool.contains('_'))
     });
     let action = match mcp {

@@ -157,7 +157,13 @@ fn change(
                 format!("is over {MAX_TEXT_BYTES} bytes; shorten it"),
             ));
         }
-        (Action::Add, _) if open.len().max(args.depends_on.len()) >= MAX_OPEN => {
+        (Action::Add, _) if args.depends_on.len() >= MAX_OPEN => {
+            return Err(ToolError::argument(
+                "dependsOn",
+                format!("must have fewer than {MAX_OPEN} tasks"),
+            ));
+        }
+        (Action::Add, _) if open.len() >= MAX_OPEN => {
             return Err(refuse(format!(
                 "A project may have {MAX_OPEN} open tasks. Finish or drop some."
             )));

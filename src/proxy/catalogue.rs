@@ -42,7 +42,7 @@ pub struct ChildTool {
     /// Parameters that take an object or an array, and no string.
     structured: Vec<String>,
     /// The input schema, if it asks for arguments to be repeated in HTTP headers.
-    pub(super) header_schema: Option<Value>,
+    pub header_schema: Option<Value>,
 }
 
 /// A field that cannot be parsed, as with a number out of range, is watched as its text.

@@ -251,12 +251,26 @@ impl Child {
         let (mut items, mut bytes, mut cursors, mut params) =
             (Vec::new(), 0, HashSet::new(), Object::default());
         while cursors.len() < MAX_PAGES && bytes < MAX_LISTING_BYTES {
-            let page = self.request(method, params.clone(), None, None).await?;
+            // An empty cursor is one, but some servers end with it, and then refuse it or start again.
+            let is_doubtful =
+                params.get::<String>("cursor").is_some_and(|cursor| cursor.is_empty());
+            let page = match self.request(method, params.clone(), None, None).await {
+                Err(ChildError::Answered(_)) if is_doubtful => return Ok((items, None)),
+                page => page?,
+            };
             bytes += page.get().len();
             let page: Object =
                 serde_json::from_str(&rpc::without_lone_surrogates(page.get())).unwrap_or_default();
-            items.extend(page.get::<Vec<Raw>>(field).unwrap_or_default());
-            match page.get::<String>("nextCursor").filter(|cursor| !cursor.is_empty()) {
+            let found = page.get::<Vec<Raw>>(field).unwrap_or_default();
+            if is_doubtful
+                && found
+                    .first()
+                    .is_none_or(|first| items.iter().any(|item: &Raw| item.get() == first.get()))
+            {
+                return Ok((items, None));
+            }
+            items.extend(found);
+            match page.get::<String>("nextCursor") {
                 None => return Ok((items, None)),
                 Some(cursor) if cursors.insert(cursor.clone()) => params.set("cursor", &cursor),
                 Some(_) => {

@@ -17,6 +17,8 @@ pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 pub const PROMPTS_CHANGED: &str = "notifications/prompts/list_changed";
 pub const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
 const RESOURCE_UPDATED: &str = "notifications/resources/updated";
+const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 /// A result, or a JSON-RPC error object.
 pub type Answer = Result<Raw, Raw>;
@@ -76,6 +78,12 @@ impl Drop for Asked<'_> {
 }
 
 impl Asker {
+    /// All of a token's clients that have no session count as one `Client`.
+    pub(super) fn is_one_party_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.client, &other.client)
+            && (self.client.dir.is_some() || self.inline.is_none())
+    }
+
     pub async fn ask(&self, method: &str, params: Raw) -> Answer {
         let (answer, answered) = oneshot::channel();
         let era = self.client.state.lock().era;
@@ -162,7 +170,15 @@ impl Client {
             (None, _) => {}
             (Some(Era::Handshake), TOOLS_CHANGED) if !state.has_listed_tools => {}
             (Some(Era::Handshake), _) | (_, "notifications/progress") => send(&params),
-            (_, "notifications/message") => state.log_level.iter().for_each(|_| send(&params)),
+            (_, "notifications/message") => {
+                let rank = |level: &str| LOG_LEVELS.iter().position(|known| *known == level);
+                let own = params.get::<String>("level").and_then(|level| rank(&level));
+                state
+                    .log_level
+                    .iter()
+                    .filter(|least| own >= rank(least))
+                    .for_each(|_| send(&params));
+            }
             _ => {
                 for (id, _) in
                     state.listens.iter().filter(|(_, filter)| wants(filter, method, &params))

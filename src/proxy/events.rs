@@ -1,6 +1,7 @@
 //! The bodies of HTTP replies: server-sent events, or one JSON document. Both are bounded.
 
 use std::io;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
@@ -8,10 +9,16 @@ use tokio_util::io::StreamReader;
 
 use crate::rpc::{Line, MAX_FRAME_BYTES};
 
+const DEFAULT_RETRY: Duration = Duration::from_secs(1);
+/// So that a server cannot make us spin.
+const MIN_RETRY_MS: u64 = 50;
+
 pub(super) struct Body {
     input: Box<dyn AsyncBufRead + Send + Unpin>,
     /// Lets a stream that is cut be taken up again.
     pub last_event_id: Option<String>,
+    /// How long to wait before that.
+    pub retry: Duration,
 }
 
 #[derive(Default)]
@@ -39,7 +46,11 @@ fn within_limit(len: usize) -> io::Result<()> {
 impl Body {
     pub fn new(response: reqwest::Response) -> Self {
         let bytes = response.bytes_stream().map_err(|error| io::Error::other(error.without_url()));
-        Self { input: Box::new(StreamReader::new(bytes)), last_event_id: None }
+        Self {
+            input: Box::new(StreamReader::new(bytes)),
+            last_event_id: None,
+            retry: DEFAULT_RETRY,
+        }
     }
 
     pub async fn whole(self) -> io::Result<Vec<u8>> {
@@ -65,6 +76,9 @@ impl Body {
                 b"" => return Ok(Some(event)),
                 b"data:" => event.data.extend_from_slice(value),
                 b"event:" => event.kind = text(),
+                b"retry:" if let Ok(ms) = text().parse() => {
+                    self.retry = Duration::from_millis(MIN_RETRY_MS.max(ms))
+                }
                 b"id:" => self.last_event_id = Some(text()),
                 _ => {}
             }

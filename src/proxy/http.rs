@@ -19,7 +19,6 @@ use crate::rpc::{Line, Object};
 
 const SESSION: &str = "mcp-session-id";
 const EVENT_STREAM: &str = "text/event-stream";
-const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 /// A shorter token could be any text.
 const MIN_HIDDEN_BYTES: usize = 12;
@@ -219,8 +218,7 @@ impl Http {
             self.read_events(&mut body).await.map_err(unusable)?;
             // A server may close the stream early, and have the client come back for the rest.
             while self.peer.is_waiting(id) && body.last_event_id.is_some() {
-                tokio::time::sleep(RECONNECT_DELAY).await;
-                body = self.open_stream(body.last_event_id).await?;
+                body = self.reopen(body).await?;
                 self.read_events(&mut body).await.map_err(unusable)?;
             }
             return Err(ChildError::Unknown("it closed the stream without a reply".into()));
@@ -272,6 +270,14 @@ impl Http {
         Ok(body)
     }
 
+    async fn reopen(&self, cut: Body) -> Result<Body, ChildError> {
+        let (last_event_id, retry) = (cut.last_event_id, cut.retry);
+        tokio::time::sleep(retry).await;
+        let mut body = self.open_stream(last_event_id).await?;
+        body.retry = retry;
+        Ok(body)
+    }
+
     async fn read_events(self: &Arc<Self>, body: &mut Body) -> std::io::Result<()> {
         let respond = self.responder();
         while let Some(event) = body.event().await? {
@@ -288,8 +294,7 @@ impl Http {
             let mut opened = http.open_stream(None).await.ok();
             while let Some(mut body) = opened {
                 let _ = http.read_events(&mut body).await;
-                tokio::time::sleep(RECONNECT_DELAY).await;
-                let reopened = http.open_stream(body.last_event_id).await;
+                let reopened = http.reopen(body).await;
                 opened = reopened.inspect_err(|error| http.peer.end(&error.to_string())).ok();
             }
         };
@@ -321,7 +326,11 @@ impl Http {
 }
 
 /// The headers with which 2026-07-28 repeats a request's method, name and marked arguments.
-pub(super) fn routing_headers(method: &str, params: &Object, schema: Option<&Value>) -> HeaderMap {
+pub fn routing_fields(
+    method: &str,
+    params: &Object,
+    schema: Option<&Value>,
+) -> Vec<(String, String)> {
     let name =
         params.get("name").or_else(|| params.get("uri")).map(|name| ("mcp-name".into(), name));
     let mut headers: Vec<(String, String)> =
@@ -343,7 +352,11 @@ pub(super) fn routing_headers(method: &str, params: &Object, schema: Option<&Val
                 .map(|(name, property)| (property, &value[name])),
         );
     }
-    let encoded = headers.into_iter().filter_map(|(name, value)| {
+    headers
+}
+
+pub(super) fn routing_headers(method: &str, params: &Object, schema: Option<&Value>) -> HeaderMap {
+    let encoded = routing_fields(method, params, schema).into_iter().filter_map(|(name, value)| {
         let is_plain = value.trim() == value
             && !value.starts_with("=?base64?")
             && value.bytes().all(|byte| (b' '..=b'~').contains(&byte));

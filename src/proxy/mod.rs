@@ -23,6 +23,7 @@ pub use self::client::{
     Answer, Ask, Asker, Client, PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED, in_subscription,
 };
 pub use self::era::{Era, meta};
+pub use self::http::routing_fields;
 pub use self::listing::make_item_valid;
 pub use self::login::{Account, Authorization, Grant, LoginError, Logins, Wishes};
 use self::names::Naming;

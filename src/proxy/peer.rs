@@ -142,7 +142,8 @@ impl Peer {
         }
     }
 
-    /// A request does not say which call it belongs to, so it goes with the newest.
+    /// A request does not say which call it belongs to, so it goes with the newest, and is
+    /// refused if that could be another party's.
     fn pass_request(
         self: &Arc<Self>,
         id: &RawValue,
@@ -150,12 +151,21 @@ impl Peer {
         params: Option<&RawValue>,
         respond: &Respond,
     ) {
-        let newest =
-            self.state.lock().waiting.values().rev().find_map(|waiting| waiting.asker.clone());
+        let askers: Vec<_> = self
+            .state
+            .lock()
+            .waiting
+            .values()
+            .filter_map(|waiting| waiting.asker.clone())
+            .collect();
+        let is_unclear = method != "roots/list"
+            && askers.windows(2).any(|pair| !pair[0].is_one_party_with(&pair[1]));
+        let newest = askers.into_iter().next_back();
         let any_client =
             || Some(Asker { client: self.slot.upgrade()?.clients().pop()?, inline: None });
-        let asker =
-            newest.or_else(any_client).filter(|_| self.state.lock().asks.len() < MAX_OPEN_ASKS);
+        let asker = newest
+            .or_else(any_client)
+            .filter(|_| !is_unclear && self.state.lock().asks.len() < MAX_OPEN_ASKS);
         let Some(asker) = asker.filter(|_| method != "ping") else {
             let refusal = || {
                 rpc::error(id, &rpc::Error::internal_error("no client can take this request", None))

@@ -11,6 +11,9 @@ use crate::rpc::{self, Raw};
 
 /// How much of a wrong name or value an error repeats.
 const QUOTED_BYTES: usize = 60;
+/// No tool takes a longer list.
+const MAX_ITEMS: usize = 10_000;
+const MAX_CWD_BYTES: usize = 4096;
 
 pub(super) struct Checked {
     /// An object that the tool's argument type accepts.
@@ -29,8 +32,13 @@ pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Chec
             return Err(unknown(name, schema));
         };
         if value.get() != "null" {
+            let limit = if property["type"] == "array" && value.get().len() > MAX_ITEMS {
+                format!(" with at most {MAX_ITEMS} items")
+            } else {
+                String::new()
+            };
             let wrong =
-                || format!("must be {}, not {}", expectation(property), quoted(value.get()));
+                || format!("must be {}{limit}, not {}", expectation(property), quoted(value.get()));
             checked.insert(
                 name.as_str(),
                 conform(property, value).ok_or_else(|| ToolError::argument(name, wrong()))?,
@@ -45,6 +53,9 @@ pub(super) fn check(schema: &Value, arguments: Option<&RawValue>) -> Result<Chec
     }
     let cwd =
         checked.shift_remove("cwd").and_then(|cwd| serde_json::from_str::<String>(cwd.get()).ok());
+    if cwd.as_ref().is_some_and(|cwd| cwd.len() > MAX_CWD_BYTES) {
+        return Err(ToolError::argument("cwd", format!("is over {MAX_CWD_BYTES} bytes")));
+    }
     Ok(Checked { arguments: rpc::raw(&checked), cwd: cwd.filter(|cwd| !cwd.is_empty()) })
 }
 
@@ -59,10 +70,20 @@ fn conform(property: &Value, given: &RawValue) -> Option<Raw> {
         return Some(decoded.unwrap_or_else(|| given.to_owned()))
             .filter(|object| object.get().starts_with('{'));
     }
-    let value = match serde_json::from_str(given.get()).ok()? {
-        Value::String(text) if wanted != "string" => serde_json::from_str(&text).ok()?,
-        value => value,
-    };
+    let decoded =
+        (wanted != "string").then(|| serde_json::from_str::<String>(given.get()).ok()).flatten();
+    let json = decoded.as_deref().unwrap_or(given.get()).trim_start();
+    // Nothing nested becomes a `Value`, which takes a hundred times its text.
+    if wanted == "array" {
+        let items = serde_json::from_str::<Vec<&RawValue>>(json)
+            .ok()
+            .filter(|items| items.len() <= MAX_ITEMS)?;
+        let items: Option<Vec<_>> =
+            items.into_iter().map(|item| conform(&property["items"], item)).collect();
+        return items.map(|items| rpc::raw(&items));
+    }
+    let value =
+        serde_json::from_str(Some(json).filter(|json| !json.starts_with(['[', '{']))?).ok()?;
     let value = match (wanted, value) {
         ("string", Value::String(text)) => match property["enum"].as_array() {
             Some(choices) => choices
@@ -80,10 +101,6 @@ fn conform(property: &Value, given: &RawValue) -> Option<Raw> {
             (at_least && at_most).then_some(number as i64)?.into()
         }
         ("number", value @ Value::Number(_)) | ("boolean", value @ Value::Bool(_)) => value,
-        ("array", Value::Array(items)) => {
-            let items = items.iter().map(|item| conform(&property["items"], &rpc::raw(item)));
-            return items.collect::<Option<Vec<_>>>().map(|items| rpc::raw(&items));
-        }
         _ => return None,
     };
     Some(rpc::raw(&value))

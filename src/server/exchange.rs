@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rmcp::model::ErrorCode;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::pipeline::{Context, Failure};
 use super::session::Session;
-use crate::proxy::{Answer, Ask, Asker};
+use crate::proxy::{Answer, Ask, Asker, meta};
 use crate::rpc::{self, Object, Raw};
 use crate::store::generate_secret;
 
@@ -46,6 +47,7 @@ where
 {
     let subject =
         format!("{method} {:?}", params.get::<String>("name").or_else(|| params.get("uri")));
+    let declared = Object::of(Object::of(params.raw("_meta")).raw(meta::CAPABILITIES));
     let mut exchange = match params.get::<String>("requestState") {
         Some(handle) => resume(session, &handle, &subject, &params)?,
         None => {
@@ -59,11 +61,22 @@ where
         }
     };
     let failed = |cause: &'static str| Failure::from(rpc::Error::internal_error(cause, None));
-    let ask = tokio::select! {
+    let ask = loop {
+        let ask = tokio::select! {
         biased;
         done = &mut exchange.work => return done.unwrap_or_else(|_| Err(failed("the call failed inside evokore"))),
         Some(ask) = exchange.asks.recv() => ask,
-        () = cancelled.cancelled() => return Err(failed("the call was cut short, and its outcome is unknown")),
+        () = cancelled.cancelled() => return Err(failed("the call was cut short, and its outcome is unknown"))};
+        let capability = ask.method.split('/').next().unwrap_or_default();
+        if declared.raw(capability).is_some() {
+            break ask;
+        }
+        let refusal = rpc::Error::new(
+            ErrorCode::METHOD_NOT_FOUND,
+            format!("the client has not declared `{capability}`"),
+            None,
+        );
+        let _ = ask.answer.send(Err(rpc::raw(&refusal)));
     };
     let handle = generate_secret();
     let request = Object::default().with("method", &ask.method).with("params", &ask.params);

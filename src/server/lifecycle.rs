@@ -67,9 +67,8 @@ impl Lifecycle {
             }
             let capabilities = meta.get(keys::CAPABILITIES).cloned().unwrap_or_default();
             self.session.meet(Era::Inline, meta.client_info().as_ref(), capabilities);
-            if let Some(level) = meta.get(keys::LOG_LEVEL).and_then(|level| level.as_str()) {
-                self.session.client.state.lock().log_level = Some(level.into());
-            }
+            let level = meta.get(keys::LOG_LEVEL).and_then(|level| level.as_str());
+            self.session.client.state.lock().log_level = level.map(str::to_owned);
         }
         Ok(era)
     }

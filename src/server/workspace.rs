@@ -16,7 +16,7 @@ pub fn permissions_path(config: &Path) -> PathBuf {
 
 pub(super) struct Workspace {
     pub path: String,
-    stamps: [Option<String>; 3],
+    stamps: [Option<String>; 4],
     pub exists: bool,
     /// The last good version of the file, and of each entry.
     pub config: ConfigFile,
@@ -33,7 +33,9 @@ impl Workspaces {
     /// Looks at the files on every call, so that an edit binds the very next one.
     pub fn current(&self, config: &Path) -> Arc<Workspace> {
         let files = [config.to_owned(), permissions_path(config), config.with_file_name(".env")];
-        let stamps = files.each_ref().map(|file| {
+        // A policy under the other ending must not be passed over in silence.
+        let misnamed = files[1].with_extension("yaml");
+        let stamps = [&files[0], &files[1], &files[2], &misnamed].map(|file| {
             file.symlink_metadata()
                 .map(|own| if own.is_symlink() { file.metadata().unwrap_or(own) } else { own })
                 .ok()
@@ -55,7 +57,7 @@ impl Workspaces {
 impl Workspace {
     fn load(
         [config, permissions, dotenv]: &[PathBuf; 3],
-        stamps: [Option<String>; 3],
+        stamps: [Option<String>; 4],
         previous: Option<&Self>,
     ) -> Self {
         let path = config.to_string_lossy().into_owned();
@@ -80,7 +82,12 @@ impl Workspace {
         let dotenv = read(dotenv).map(|text| config::parse_dotenv(&text));
         Self {
             exists: stamps[0].is_some(),
-            permissions: dotenv.clone().and_then(|_| read(permissions)).and_then(parsed),
+            permissions: match stamps[3] {
+                Some(_) => Err(format!(
+                    "permissions.yaml beside {path} is not read; name it permissions.yml"
+                )),
+                None => dotenv.clone().and_then(|_| read(permissions)).and_then(parsed),
+            },
             dotenv: dotenv.unwrap_or_default(),
             config_error: (!errors.is_empty()).then(|| errors.join("; ")),
             config: file,

@@ -11,7 +11,7 @@ use crate::platform::{Moment, Process};
 pub struct ClaimId {
     pub tenant: TenantId,
     pub holder: HolderId,
-    /// The fencing token: the number of the event that granted it.
+    /// The fencing token: the number of the event that granted it, and more after a restore.
     pub token: u64,
     /// Tells apart the resources of one grant.
     pub part: u32,

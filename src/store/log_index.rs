@@ -156,6 +156,13 @@ impl View<'_> {
         let indexed = if groups.is_empty() { 0 } else { head - head % BLOCK };
         let mut matching: Option<Blocks> = None;
         for group in groups.iter().filter(|_| after.0 < indexed) {
+            let bytes = matching.iter().flat_map(|blocks| blocks.values().flatten());
+            if matching.is_some()
+                && bytes.map(|byte| u64::from(byte.count_ones())).sum::<u64>() <= head / BLOCK / 2
+            {
+                // Reading these few costs less than reading a common value's row of every block.
+                break;
+            }
             let mut blocks = self.union(group)?;
             if let Some(earlier) = &matching {
                 blocks.retain(|block, bitmap| {

@@ -15,6 +15,7 @@ mod event;
 mod executions;
 mod file;
 mod ids;
+mod inherit;
 mod jobs;
 mod log;
 mod log_index;
@@ -58,6 +59,7 @@ pub use self::ids::{
     ExecutionId, HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time,
     generate_secret,
 };
+pub use self::inherit::Inheritance;
 pub use self::jobs::{
     Job, JobId, JobState, MAX_OUTPUT_BYTES, Orchestration, Purpose, RunId, Worktree,
 };

@@ -27,7 +27,7 @@ macro_rules! tables {
 tables! {
     /// `"format"` → the format version; `"signed"` → `Reach`; `"retention"` → how far it has come;
     /// `"model"` → which one made the vectors; `"delivery"`, tenant, endpoint → `Delivery`;
-    /// `"totals"`, tenant → `Totals`
+    /// `"totals"`, tenant → `Totals`; `"token lead"` → a number
     Meta = "meta",
     /// seq → `Envelope`; seq, 1 → `Body`. One table spares each commit a path of pages.
     Events = "events",

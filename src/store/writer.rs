@@ -169,18 +169,25 @@ impl Batch {
     ) -> Result<Option<Seq>, StoreError> {
         loop {
             let (mut spoiled, mut head) = (None, None);
-            file.transact(|tx| {
+            let committed = file.transact(|tx| {
                 tx.is_terse = file.is_terse.load(Ordering::Relaxed);
                 spoiled = self.apply(tx, queue)?;
                 self.syncing_since = Some(Instant::now());
                 file.syncing.notify_waiters();
                 file.restricted.fetch_or(tx.restricts, Ordering::SeqCst);
-                head = tx.head.map(|head| head.seq);
+                head = tx.head;
                 Ok(spoiled.is_none() && tx.changes > 0)
-            })?;
+            });
+            if let Err(error) = committed {
+                // A commit that fails at its last sync may stand all the same. One more puts it on disk.
+                if !head.is_some_and(|head| file.read(|view| view.holds(head)).unwrap_or(false)) {
+                    return Err(error);
+                }
+                file.transact(|_| Ok(true)).map_err(|error| StoreError::Unsynced(error.cause()))?;
+            }
             match spoiled.map(|at| self.work.remove(at)) {
                 Some(Work::Change(failed)) => failed.finish(Ok(())),
-                _ => return Ok(head),
+                _ => return Ok(head.map(|head| head.seq)),
             }
         }
     }

@@ -114,6 +114,18 @@ fn the_commands_edit_the_file_and_keep_its_comments() {
 }
 
 #[test]
+fn import_leaves_a_server_that_the_host_restricts() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        ".claude.json",
+        r#"{"mcpServers": {"free": {"command": "x"}, "bound": {"command": "x"}}}"#,
+    );
+    sandbox.write(".claude/settings.json", r#"{"permissions": {"deny": ["mcp__bound__wipe"]}}"#);
+    assert!(sandbox.fails(1, &["servers", "import", "claude-code"]).contains("mcp__bound__wipe"));
+    assert_eq!(each(&sandbox.json(&["servers", "list"]), "name"), ["free"]);
+}
+
+#[test]
 fn import_takes_over_a_hosts_servers_and_leaves_what_would_not_work() {
     let sandbox = Sandbox::new();
     let cursor = "{\n  // keep me\n  \"theme\": 1,\n  \"mcpServers\": {\"a\": {\"command\": \"x\"}, \"asks\": {\"command\": \"${input:key}\"}}\n}";
@@ -140,4 +152,46 @@ fn import_takes_over_a_hosts_servers_and_leaves_what_would_not_work() {
         );
         assert_eq!(fs::read_dir(host.parent().unwrap()).unwrap().count(), 2, "one backup");
     }
+}
+
+#[test]
+fn a_repeated_key_or_a_misnamed_policy_is_not_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.write("state/mcp.config.json", "{\"servers\": {},\n\"servers\": {}}");
+    assert!(sandbox.fails(1, &["servers", "list"]).contains("line 2: `servers` stands twice"));
+    sandbox.write(".cursor/mcp.json", r#"{"mcpServers": {}, "mcpServers": {}}"#);
+    sandbox.write("state/mcp.config.json", r#"{"_comment": "a", "_comment": "b"}"#);
+    assert!(sandbox.fails(1, &["servers", "import", "cursor"]).contains("stands twice"));
+    sandbox.write("state/permissions.yaml", "rules: {memory_store: deny}");
+    assert!(
+        sandbox
+            .client()
+            .refused("memory_store", json!({"value": "x"}))
+            .contains("name it permissions.yml")
+    );
+}
+
+#[test]
+fn oversized_arguments_and_dates_in_seconds_are_refused() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    assert!(
+        client
+            .refused("memory_list", json!({"tags": vec!["a"; 10_001]}))
+            .contains("at most 10000 items")
+    );
+    assert!(
+        client
+            .refused("memory_list", json!({"cwd": "a/".repeat(3000)}))
+            .contains("over 4096 bytes")
+    );
+    sandbox.write(
+        "project/n.jsonl",
+        "{\"value\": \"a\", \"expires_at\": 1893456000}\n{\"value\": \"b\", \"expiresAt\": 1}",
+    );
+    let said = sandbox.fails(1, &["memory", "import", "n.jsonl"]);
+    assert!(
+        said.contains("look like seconds") && said.contains("did you mean `expires_at`"),
+        "{said}"
+    );
 }

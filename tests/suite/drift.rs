@@ -4,31 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Sandbox, each, in_checkout, json_lines, skip};
+use crate::harness::verdicts::misjudged;
+use crate::harness::{Sandbox, each, in_checkout, skip};
 use crate::skills::page;
-
-/// The ids of the pairs that get the wrong verdict.
-fn misjudged(cases: &str) -> Vec<String> {
-    let sandbox = Sandbox::new();
-    let is_wrong = |case: &&Value| {
-        let id = case["id"].as_str().unwrap();
-        for version in ["before", "after"] {
-            case[version].as_object().unwrap().iter().for_each(|(path, text)| {
-                drop(
-                    sandbox
-                        .write(&format!("project/{id}/{version}/{path}"), text.as_str().unwrap()),
-                )
-            });
-        }
-        sandbox.ok(&["skills", "record", &format!("{id}/before"), "--baseline", "b.json"]);
-        sandbox
-            .run(&["skills", "check", &format!("{id}/after"), "--baseline", "b.json"])
-            .status
-            .code()
-            != Some((case["drift"] == true).into())
-    };
-    each(json_lines(cases).iter().filter(is_wrong), "id")
-}
 
 #[test]
 fn every_model_labelled_pair_gets_its_verdict() {

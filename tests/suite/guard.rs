@@ -6,9 +6,10 @@ use std::path::Path;
 use evokore::policy::guard::Rules;
 use evokore::policy::shell::{Scene, analyse};
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Sandbox, each, in_checkout, json_lines, lacks_git, skip};
+use crate::harness::verdicts::{guard_errors, judge, rules_of};
+use crate::harness::{Sandbox, in_checkout, lacks_git, skip};
 
 const RULES: &str = "state/damage-control-rules.yaml";
 
@@ -28,19 +29,6 @@ fn furnished() -> Sandbox {
         sandbox.write(file, "text");
     }
     sandbox
-}
-
-fn judge(sandbox: &Sandbox, command: &str) -> Value {
-    let output =
-        sandbox.feed(sandbox.command(&["guard", "--json", "-"]).env("TMPDIR", "/var/tmp"), command);
-    let verdict: Value =
-        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    assert_eq!(output.status.success(), verdict["verdict"] == "allow");
-    verdict
-}
-
-fn rules_of(sandbox: &Sandbox, command: &str) -> Vec<String> {
-    each(judge(sandbox, command)["findings"].as_array().unwrap(), "rule")
 }
 
 fn built_in() -> impl Iterator<Item = Rules<'static>> {
@@ -103,33 +91,18 @@ fn every_command_of_ours_is_declared_a_persons_or_not() {
     assert!(names.len() > 15 && names.iter().all(is_declared), "{names:?}");
 }
 
-/// The commands that it gets wrong: those missed, and the false alarms.
-fn errors(cases: &Path) -> (usize, [Vec<String>; 2]) {
-    let (mut sandbox, cases) = (Sandbox::new(), json_lines(&fs::read_to_string(cases).unwrap()));
-    sandbox.project =
-        sandbox.write("projects/app/.git/HEAD", "").ancestors().nth(2).unwrap().into();
-    let wrong = [true, false].map(|stop| {
-        let commands = each(cases.iter().filter(|case| case["stop"] == stop), "command");
-        commands
-            .into_iter()
-            .filter(|command| rules_of(&sandbox, command).is_empty() == stop)
-            .collect()
-    });
-    (cases.len(), wrong)
-}
-
 #[test]
 fn the_labelled_commands_are_judged_rightly() {
-    let (count, [missed, alarms]) = errors(&in_checkout("tests/cases/guard.jsonl"));
+    let (count, [missed, alarms]) = guard_errors(&in_checkout("tests/cases/guard.jsonl"));
     assert!(
         count > 500 && missed.len() <= count / 200 && alarms.len() <= count / 400,
         "{missed:#?} {alarms:#?}"
     );
-    let (count, [missed, alarms]) = errors(&in_checkout("tests/cases/guard-fresh.jsonl"));
+    let (count, [missed, alarms]) = guard_errors(&in_checkout("tests/cases/guard-fresh.jsonl"));
     assert!(count == 400 && missed.len() <= 4 && alarms.is_empty(), "{missed:#?} {alarms:#?}");
     let shared = in_checkout("../shared/cases/guard.jsonl");
     match shared.exists() {
-        true => assert_eq!(errors(&shared).1, [[""; 0]; 2]),
+        true => assert_eq!(guard_errors(&shared).1, [[""; 0]; 2]),
         false => skip("the shared guard cases", "../shared is absent"),
     }
 }

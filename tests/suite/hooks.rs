@@ -106,6 +106,30 @@ fn a_test_run_has_its_true_outcome() {
 }
 
 #[test]
+fn a_test_run_that_has_not_ended_has_not_passed() {
+    let sandbox = Sandbox::with_git();
+    let (claude, gemini) = (sandbox.agent("a"), Agent { host: "gemini", ..sandbox.agent("b") });
+    claude.reports(
+        "Bash",
+        json!({"command": "cargo test"}),
+        json!({"stdout": "", "backgroundTaskId": "b1"}),
+    );
+    claude.reports("Monitor", json!({"command": "cargo test"}), json!({}));
+    for said in [
+        "Output: running\nSignal: 9",
+        "Command was automatically cancelled because it exceeded the timeout",
+        "Output: done\nSignal: (none)",
+    ] {
+        gemini.event("AfterTool", json!({"tool_name": "run_shell_command", "tool_input": {"command": "cargo test"}, "tool_response": {"llmContent": said}}));
+    }
+    let tests = sandbox.json(&["log", "--kind", "test"]);
+    assert_eq!(
+        each(tests.iter().map(|event| &event["body"]), "outcome"),
+        ["unknown", "unknown", "unknown", "unknown", "passed"]
+    );
+}
+
+#[test]
 fn files_are_recorded_from_where_the_command_started() {
     let sandbox = Sandbox::with_git();
     let (agent, call) = (
@@ -139,12 +163,24 @@ fn no_secret_reaches_the_home() {
     agent.reports_shell(&format!("git push https://me:{token}@example.com/a"), "");
     agent.event("PostToolUseFailure", json!({"tool_name": "Bash", "tool_input": {"command": format!("deploy {known}")}, "error": format!("bad {known} {token}")}));
     agent.tries_shell(&format!("git push -f https://{token}@example.com/a"));
+    agent.reports_shell("cat > .env.local <<EOF\nDATABASE=in-a-secret-file\nEOF", "");
+    agent.reports_shell("JWT_SECRET_PROD=with-a-suffix curl https://hooks.slack.com/services/T0000/B0000/abcdefghijklmnop", "");
+    assert!(
+        agent.tries("mcp__evokore-docs__read_file", json!({"path": ".env"})).starts_with("deny")
+    );
     agent.stop(&format!("I used {token}"));
     sandbox.ok(&["stop"]);
     let store = String::from_utf8_lossy(&std::fs::read(sandbox.home.join("state.redb")).unwrap())
         .into_owned();
     assert!(store.contains("deploy with [REDACTED]"));
-    for secret in [&token[4..], known, "plain-file-content"] {
+    for secret in [
+        &token[4..],
+        known,
+        "plain-file-content",
+        "in-a-secret-file",
+        "with-a-suffix",
+        "abcdefghijklmnop",
+    ] {
         assert!(!store.contains(secret), "{secret}");
     }
 }

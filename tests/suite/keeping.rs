@@ -24,6 +24,7 @@ fn a_backup_beside_a_busy_server_restores_and_the_old_store_is_kept() {
     let (mut client, backup) = (sandbox.client(), sandbox.root.join("backups/monday"));
     let backup = backup.to_str().unwrap();
     client.store("before the backup");
+    sandbox.token(&["revoked"]);
     let sent = (0..300)
         .map(|n| client.send_call("memory_store", json!({"value": format!("busy {n}")})))
         .count();
@@ -45,8 +46,15 @@ fn a_backup_beside_a_busy_server_restores_and_the_old_store_is_kept() {
     );
     assert_eq!(client.search("afterwards").len(), 1);
 
+    sandbox.ok(&["token", "revoke", sandbox.json(&["token", "list"])[0]["id"].as_str().unwrap()]);
+    let token = || sandbox.json(&["claim", "acquire", "a.rs"])[0]["token"].as_u64().unwrap();
+    let earlier = token();
+    sandbox.ok(&["halt"]);
     let replaced = sandbox.json(&["restore", backup])[0]["replaced"].as_str().unwrap().to_owned();
     assert_eq!((client.search("before backup").len(), client.search("afterwards").len()), (1, 0));
+    assert_eq!(sandbox.ok(&["token", "list"]), "");
+    assert_eq!(sandbox.json(&["resume"])[0]["changed"], true);
+    assert!(token() > earlier);
     assert!(sandbox.ok(&["memory", "export", "--home", &replaced]).contains("afterwards"));
     sandbox.ok(&["verify"]);
 

@@ -201,6 +201,15 @@ fn all_pages_are_read_and_a_repeated_cursor_ends_the_listing() {
     assert!(
         child_status(&mut client, "m")["warning"].as_str().unwrap().contains("repeats a cursor")
     );
+
+    let (sandbox, mock) = with_child([]);
+    mock.offer_pages(&[page(0..2, "")]);
+    let mut client = client_with(&sandbox, &[("TOOL_DISCOVERY_MODE", "legacy")]);
+    assert_eq!(names(&mut client).iter().filter(|name| name.starts_with("m_")).count(), 2);
+    assert!(
+        mock.received().contains(r#""cursor":"""#)
+            && child_status(&mut client, "m")["warning"].is_null()
+    );
 }
 
 #[test]

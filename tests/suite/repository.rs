@@ -195,7 +195,12 @@ fn merged_and_vanished_worktrees_go_and_their_branches_stay() {
     assert!(merged.exists());
 
     let applied = sandbox.json(&["repo", "clean", "--apply", "--max-age", "12h"]);
-    assert!(applied.iter().all(|stale| stale["removed"] == true), "{applied:?}");
+    assert!(
+        applied[0]["keptBecause"].to_string().contains("moved") && applied[1]["removed"] == true,
+        "{applied:?}"
+    );
+    sandbox.git("project", &["worktree", "lock", fresh.to_str().unwrap()]);
+    assert_eq!(sandbox.json(&["repo", "clean", "--apply", "--max-age", "0"])[1]["removed"], true);
     assert!(fresh.exists() && !merged.exists());
     let report = audit(&sandbox, "exit 1");
     assert_eq!(each(report["worktrees"].as_array().unwrap(), "branch"), ["stable", "fresh"]);

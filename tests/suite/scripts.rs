@@ -334,7 +334,10 @@ fn a_script_keeps_its_claims_without_its_client_and_a_halt_ends_it() {
     assert!(other.refused("claim_acquire", json!({"resource": "src"})).contains("held by"));
     sandbox.ok(&["halt"]);
     for script in [&running, &paused] {
-        eventually("it has ended", || status(&mut other, script)["status"] == "cancelled");
+        let has_ended = |status: Value| status.get("error").or(status.get("result")).is_some();
+        eventually("it has ended", || has_ended(status(&mut other, script)));
+        let ended = status(&mut other, script);
+        assert_eq!(ended["status"], "cancelled", "{ended}");
     }
     assert!(other.refused("execute", json!({"code": "return 1"})).contains("halted"));
     eventually("nothing of them is left", || {

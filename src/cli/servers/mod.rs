@@ -17,8 +17,8 @@ use super::context::Context;
 use super::output::warn;
 use super::{Misuse, answer};
 use crate::config::{self, ConfigFile, ServerEntry, SettingsFile};
-use crate::hooks::install;
 use crate::hooks::settings::{self, CLIENTS};
+use crate::hooks::{Host, install};
 use crate::platform;
 use crate::server::operator::CONFIRM;
 
@@ -203,6 +203,18 @@ fn is_evokore(entry: &Value) -> bool {
     entry["command"].as_str().is_some_and(install::is_evokore)
 }
 
+/// They name a tool by its server, which is evokore once it has been imported.
+fn restricting_rules(context: &Context) -> Vec<String> {
+    let files = [false, true].into_iter().filter_map(|in_project| {
+        settings::Client::of(Host::ClaudeCode).hooks_file(&context.scope(in_project))
+    });
+    let files = files.flat_map(|file| [file.with_file_name("settings.local.json"), file]);
+    let lists = files
+        .filter_map(|file| SettingsFile::open(&file).ok())
+        .flat_map(|file| ["deny", "ask"].map(|list| file.value()["permissions"][list].take()));
+    lists.flat_map(|list| Vec::<String>::deserialize(list).unwrap_or_default()).collect()
+}
+
 fn import(
     context: &Context,
     mut ours: SettingsFile,
@@ -225,9 +237,11 @@ fn import(
     }
     let mut theirs = SettingsFile::open(&path).map_err(anyhow::Error::msg)?;
     let (known, entries) = (ours.servers(), theirs.servers());
-    let (mut taken, mut left) = (Vec::new(), Vec::new());
+    let (mut taken, mut left, rules) = (Vec::new(), Vec::new(), restricting_rules(context));
     for (name, entry) in entries.iter().filter(|(_, entry)| !is_evokore(entry)) {
+        let is_ruled = |rule: &&String| rule.split("__").take(2).eq(["mcp", name]);
         let added = settings::convert_entry(entry).and_then(|entry| match known.get(name) {
+_ if let Some(rule) = rules.iter().find(is_ruled) => Err(format!("Claude Code's rule {rule} would no longer bind it. Move that rule to permissions.yml first")),
             None => ours.add_server(name, &entry),
             Some(same) if *same == entry => Ok(()),
             Some(_) => Err("evokore has another server of that name".into()),

@@ -91,7 +91,7 @@ async fn serve(context: &Context, args: &Args, settings: Settings) -> anyhow::Re
 fn kept_token(path: &Path) -> std::io::Result<String> {
     let mut file = platform::open_private(path)?;
     file.lock()?;
-    let mut token = std::fs::read_to_string(path)?.trim().to_owned();
+    let mut token = crate::config::without_bom(&std::fs::read_to_string(path)?).trim().to_owned();
     if token.is_empty() {
         token = generate_secret();
         writeln!(file, "{token}")?;

@@ -204,7 +204,7 @@ pub(super) fn grant(
 ) -> Result<Vec<Grant>, StoreError> {
     let (claimant, mut event) = (&request.claimant, request.event.clone());
     let (tenant, holder, token) =
-        (event.actor.scope.tenant, claimant.party.holder, tx.next_seq()?.0);
+        (event.actor.scope.tenant, claimant.party.holder, tx.next_token()?);
     let mut grants = Vec::new();
     for (part, (resource, own)) in (0..).zip(request.resources.iter().zip(own)) {
         let renewed = request.renews(own.as_ref());

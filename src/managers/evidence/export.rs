@@ -219,7 +219,7 @@ pub fn check(input: impl BufRead, kept: Option<Checkpoint>) -> Result<Findings, 
     let header =
         serde_json::from_slice::<Header>(&first).ok().filter(|header| header.format == FORMAT);
     let header = header.ok_or_else(|| {
-        Fault::Other(format!("its first line is not the header of an {FORMAT} file"))
+        Fault::Other(format!("its first line is not the header of an {FORMAT} file in UTF-8"))
     })?;
     let head = header.checkpoint.clone().ok_or_else(|| {
         Fault::Other("it is unsigned: its store did not verify, or had no key".into())

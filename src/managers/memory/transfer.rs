@@ -15,6 +15,8 @@ use crate::store::{
 };
 
 const EXPORT_PAGE: usize = 256;
+/// As milliseconds, these are in January 1970.
+const SECONDS: std::ops::Range<i64> = 1_000_000_000..5_000_000_000;
 
 /// The next live versions after `after`, oldest first, and where to go on; `None` at the end.
 pub fn export_page(
@@ -108,7 +110,21 @@ fn parse(call: &Call, json: &str) -> Result<(Note, bool), String> {
     for field in serde_json::from_str::<Object>(json).unwrap_or_default().0.keys() {
         if let Some(meant) = nearest(
             field,
-            ["value", "key", "kind", "tags", "scope", "session_id", "ttl_ms"].into_iter(),
+            [
+                "value",
+                "key",
+                "kind",
+                "tags",
+                "scope",
+                "session_id",
+                "ttl_ms",
+                "created_at",
+                "updated_at",
+                "expires_at",
+                "replaced_at",
+                "stored_by",
+            ]
+            .into_iter(),
         )
         .filter(|meant| meant != field)
         {
@@ -117,6 +133,13 @@ fn parse(call: &Call, json: &str) -> Result<(Note, bool), String> {
     }
     let line = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
     let line: Imported = line.map_err(|error| error.to_string())?;
+    if [line.created_at, line.updated_at, line.expires_at, line.replaced_at]
+        .iter()
+        .flatten()
+        .any(|time| SECONDS.contains(&time.0))
+    {
+        return Err("its times must be in milliseconds since 1970, and look like seconds".into());
+    }
     let dated = line.updated_at.or(line.created_at);
     let args = StoreArgs {
         value: line.value,

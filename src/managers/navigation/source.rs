@@ -46,7 +46,12 @@ impl Source {
         let (place, user_home) = (call.place.clone(), call.caller.user_home.clone());
         let (post, env) = (call.post(&place.dir), call.toolbox.surroundings().env);
         let done = call.in_background(move |_| {
-            let refuse = |cause| ToolError::argument("path", format!("{named} {cause}"));
+            let refuse = |cause| {
+                ToolError::argument(
+                    "path",
+                    format!("{} {cause}", crate::managers::sessions::clip(&named, 500)),
+                )
+            };
             let path = paths::resolve(&named, &place.dir, user_home.as_deref());
             if place.is_personal {
                 return Err(refuse(SourceError::NoProject));

@@ -93,17 +93,22 @@ impl Cleanup<'_> {
                 reasons.push("its upstream is gone".into());
             }
         }
+        if let Some(idle) = self.idle(folder, records) {
+            let days = (idle.as_secs() / 86_400) as usize;
+            reasons.push(format!("untouched for {}", counted(days, "day", "days")));
+        }
+        reasons
+    }
+
+    /// How long it has lain untouched, if that is too long.
+    fn idle(&self, folder: &Path, records: Option<&Path>) -> Option<Duration> {
         let signs = records
             .iter()
             .flat_map(|dir| ["HEAD", "index", "logs/HEAD"].map(|file| dir.join(file)));
         let touched =
             signs.chain([folder.into()]).filter_map(|file| file.metadata().ok()?.modified().ok());
         let idle = touched.max().map(|time| time.elapsed().unwrap_or_default());
-        if let Some(idle) = idle.filter(|idle| *idle >= self.max_age) {
-            let days = (idle.as_secs() / 86_400) as usize;
-            reasons.push(format!("untouched for {}", counted(days, "day", "days")));
-        }
-        reasons
+        idle.filter(|idle| *idle >= self.max_age)
     }
 
     fn obstacles(
@@ -123,6 +128,10 @@ impl Cleanup<'_> {
         let uses = [
             (is_current, "it is the current worktree"),
             (branches.is_main(&worktree.branch), "it has the default branch"),
+            (
+                is_gone(&folder) && self.idle(&folder, records).is_none(),
+                "its folder may only have been moved, and it is younger than --max-age",
+            ),
             (worktree.locked, "it is locked"),
             ((self.is_in_use)(&folder), "it is claimed or in use"),
         ];

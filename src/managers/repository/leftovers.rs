@@ -10,6 +10,7 @@ use super::status::{self, Entry};
 use super::worktrees::Worktree;
 
 /// Folders that a build makes again. A common word counts only beside one of the files given.
+/// `build` and `dist` are not among them: people keep keystores and releases there.
 const BUILD_FOLDERS: &[(&str, &[&str])] = &[
     ("node_modules", &[]),
     ("__pycache__", &[]),
@@ -22,8 +23,6 @@ const BUILD_FOLDERS: &[(&str, &[&str])] = &[
     (".next", &[]),
     (".turbo", &[]),
     ("target", &["Cargo.toml", "pom.xml"]),
-    ("dist", &["package.json", "pyproject.toml", "setup.py"]),
-    ("build", &["package.json", "pyproject.toml", "setup.py", "CMakeLists.txt", "build.gradle"]),
 ];
 const BUILD_FILE_ENDS: [&str; 4] = [".pyc", ".o", ".tsbuildinfo", ".DS_Store"];
 

@@ -25,7 +25,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::{Problem, Web, mcp, text};
-use crate::config::HttpSettings;
+use crate::config::{HttpSettings, read_file};
 use crate::server::{ServeError, Server};
 
 const MAX_CONNECTIONS: usize = 4096;
@@ -37,11 +37,15 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: usize = 256 << 10;
 
 fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let certificates = CertificateDer::pem_file_iter(chain)
-        .and_then(Iterator::collect)
-        .map_err(|error| format!("{}: {error}", chain.display()))?;
-    let key =
-        PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{}: {error}", key.display()))?;
+    let read =
+        |path: &Path| read_file(path)?.ok_or_else(|| format!("{} does not exist", path.display()));
+    let certificates: Vec<_> =
+        CertificateDer::pem_slice_iter(read(chain)?.as_bytes()).flatten().collect();
+    if certificates.is_empty() {
+        return Err(format!("{} has no PEM certificate", chain.display()));
+    }
+    let key = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
+        .map_err(|_| format!("{} has no unencrypted PEM key", key.display()))?;
     let builder = ServerConfig::builder_with_provider(
         tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().into(),
     )

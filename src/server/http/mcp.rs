@@ -26,9 +26,10 @@ use super::listener::read_body;
 use super::{Web, text};
 use crate::managers::access::{self, Principal};
 use crate::managers::remote::RemoteSite;
-use crate::proxy::meta;
+use crate::proxy::{meta, routing_fields};
 use crate::rpc::{self, Frame, Line, Object, Raw};
 use crate::server::greeting::{Greeting, Role};
+use crate::server::is_native;
 use crate::store::{HttpSession, SessionId, StoreError, Time, generate_secret};
 
 pub(super) const PATH: &str = "/mcp";
@@ -177,16 +178,8 @@ async fn named(
 /// From 2026-07-28, what routes a request must say the same as its body.
 fn check_headers(
     headers: &HeaderMap,
-    frame: &Frame,
-    params: &Object,
-    version: Option<String>,
+    expected: impl IntoIterator<Item = (String, String)>,
 ) -> Result<(), Refusal> {
-    let method = frame.method.as_deref();
-    let name = match method {
-        Some("tools/call" | "prompts/get") => params.get("name"),
-        Some("resources/read") => params.get("uri"),
-        _ => None,
-    };
     let decoded = |value: &str| {
         value
             .strip_prefix("=?base64?")
@@ -195,10 +188,8 @@ fn check_headers(
             })
             .unwrap_or_else(|| value.into())
     };
-    for (header, expected) in
-        [(VERSION, version), ("mcp-method", method.map(str::to_owned)), ("mcp-name", name)]
-    {
-        if expected.is_some() && text(headers, header).map(decoded) != expected {
+    for (header, expected) in expected {
+        if text(headers, &header).map(decoded) != Some(expected) {
             return Err(refusal(
                 StatusCode::BAD_REQUEST,
                 ErrorCode::HEADER_MISMATCH,
@@ -207,6 +198,25 @@ fn check_headers(
         }
     }
     Ok(())
+}
+
+fn routed_by(channel: &Channel, method: &str, params: &Object) -> Vec<(String, String)> {
+    let name =
+        params.get::<String>("name").filter(|name| method == "tools/call" && !is_native(name));
+    let tool = name.and_then(|name| {
+        channel
+            .session
+            .setup()
+            .children
+            .owners(&name)
+            .iter()
+            .find_map(|slot| slot.catalogue()?.tool(&name).cloned())
+    });
+    let is_named = ["tools/call", "prompts/get", "resources/read"].contains(&method);
+    let mut fields =
+        routing_fields(method, params, tool.as_ref().and_then(|tool| tool.header_schema.as_ref()));
+    fields.truncate(if is_named { usize::MAX } else { 1 });
+    fields
 }
 
 /// The channel that a frame belongs to, and the id of a session that it opens.
@@ -235,7 +245,7 @@ async fn channel_of(
                 .into(),
         ));
     } else if version.is_some_and(|version| !version.has_initialize()) {
-        check_headers(headers, frame, params, inline)?;
+        check_headers(headers, inline.map(|version| (VERSION.into(), version)))?;
         let key = access::hash(&format!("{}\0{project:?}", principal.id));
         let known = web
             .channels
@@ -357,6 +367,10 @@ async fn receive(
         }
         return Ok(StatusCode::ACCEPTED.into_response());
     };
+    if is_stateless {
+        check_headers(&headers, routed_by(&channel, &method, &params))
+            .map_err(|refusal| Refusal(refusal.0, Some(id.clone()), refusal.2))?;
+    }
     let (known, mut frames) = channel.request(&id, &method, params, line).await;
     let mut abandon = Abandon(is_stateless.then_some((channel, known)));
     let takes_streams =

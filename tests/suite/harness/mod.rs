@@ -4,6 +4,7 @@ mod agent;
 mod client;
 pub mod recall;
 mod served;
+pub mod verdicts;
 
 use std::fs;
 use std::io::Write;
