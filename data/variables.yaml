@@ -1,24 +1,25 @@
-# Every variable that evokore reads or sets, for `evokore wiki`. A test fails if src names an
+# Every variable that evokore reads or sets, for `wiki` and `doctor`. A test fails if src names an
 # EVOKORE_ variable that is not here. A default is text, and is left out where there is none.
+# One that has `not_in_dotenv` is read from the environment alone.
 
-- {name: EVOKORE_HOME, default: "~/.evokore", group: Places, meaning: "Where all state is kept."}
-- {name: EVOKORE_MCP_CONFIG_PATH, default: "mcp.config.json in the home", group: Places, meaning: "The config file. Permissions, .env, skills and voices lie beside it."}
+- {name: EVOKORE_HOME, not_in_dotenv: true, default: "~/.evokore", group: Places, meaning: "Where all state is kept."}
+- {name: EVOKORE_MCP_CONFIG_PATH, not_in_dotenv: true, default: "mcp.config.json in the home", group: Places, meaning: "The config file. Permissions, .env, skills and voices lie beside it."}
 - {name: EVOKORE_PLUGINS_DIR, default: "plugins beside the config file", group: Places, meaning: "The folder of plugins."}
 - {name: XDG_CACHE_HOME, default: "~/.cache", group: Places, meaning: "Holds the embedding model."}
 - {name: HF_ENDPOINT, default: "https://huggingface.co", group: Places, meaning: "Where `model pull` downloads from."}
 - {name: CLAUDE_CONFIG_DIR, default: "~/.claude", group: Places, meaning: "Where Claude Code keeps its settings."}
 - {name: CODEX_HOME, default: "~/.codex", group: Places, meaning: "Where Codex keeps its settings."}
 - {name: GEMINI_CLI_HOME, default: "~", group: Places, meaning: "The folder that holds Gemini CLI's .gemini."}
-- {name: EVIDRA_EVIDENCE_DIR, group: Places, meaning: "Evidra's recorder folders, for `summarize` and `verify`."}
+- {name: EVIDRA_EVIDENCE_DIR, not_in_dotenv: true, group: Places, meaning: "Evidra's recorder folders, for `summarize` and `verify`."}
 - {name: PATH, group: Places, meaning: "Where the programs of children, jobs, skills and checks are looked for."}
 - {name: TMPDIR, group: Places, meaning: "The folder of temporary files, also as the guard knows it."}
 - {name: VIRTUAL_ENV, group: Places, meaning: "The Python environment in which checks look for their programs."}
 
-- {name: EVOKORE_SESSION_ID, default: "a new id", group: Callers, meaning: "The session in the log."}
-- {name: EVOKORE_AGENT_ID, default: "the client's name and the end of the session id", group: Callers, meaning: "The caller's name."}
+- {name: EVOKORE_SESSION_ID, not_in_dotenv: true, default: "a new id", group: Callers, meaning: "The session in the log."}
+- {name: EVOKORE_AGENT_ID, not_in_dotenv: true, default: "the client's name and the end of the session id", group: Callers, meaning: "The caller's name."}
 - {name: CLAUDE_CODE_SESSION_ID, group: Callers, meaning: "The session, unless EVOKORE_SESSION_ID names one."}
 - {name: CLAUDE_PROJECT_DIR, group: Callers, meaning: "The project of a relay that its host starts elsewhere."}
-- {name: EVIDRA_ACTOR_ID, group: Callers, meaning: "The default of `proxy --actor-id`."}
+- {name: EVIDRA_ACTOR_ID, not_in_dotenv: true, group: Callers, meaning: "The default of `proxy --actor-id`."}
 
 - {name: EVOKORE_TOOL_DISCOVERY_MODE, group: Gateway, meaning: "`legacy` lists every tool. `dynamic` lists the native ones, and adds what discover_tools finds."}
 - {name: EVOKORE_DISCOVERY_PROFILE, group: Gateway, meaning: "The profile in the config that says which tools are listed."}
@@ -31,7 +32,7 @@
 
 - {name: EVOKORE_ROLE, group: Policy, meaning: "The role in permissions.yml; it comes before active_role."}
 - {name: EVOKORE_SECURITY_DEFAULT_DENY, default: "off", group: Policy, meaning: "Denies a tool that no rule names."}
-- {name: EVOKORE_STEERING_MODE, group: Policy, meaning: "`research`, `review` and `security-audit` allow only read-only tools."}
+- {name: EVOKORE_STEERING_MODE, group: Policy, meaning: "`research`, `review` and `security-audit` allow only read-only tools, and `debug` no destructive ones."}
 - {name: EVOKORE_APPROVAL_TTL_MS, default: "3600000", group: Policy, meaning: "How long a request waits, and how long its approval lasts."}
 - {name: EVOKORE_ENFORCE, default: "off", group: Policy, meaning: "`all` refuses calls outside a declared operation."}
 - {name: EVOKORE_HTTP_ALLOW_PRIVATE, default: "false", group: Policy, meaning: "Lets fetches reach private addresses and plain http."}
@@ -118,7 +119,7 @@
 
 - {name: EVOKORE_WEBHOOKS_ENABLED, group: Exports, meaning: "Whether webhooks are sent."}
 - {name: EVOKORE_WEBHOOKS_ALLOW_PRIVATE, default: "false", group: Exports, meaning: "Lets webhooks and exports go to private addresses."}
-- {name: EVOKORE_REGISTRY_URL, default: "the official registry", group: Exports, meaning: "Where `servers search` looks."}
+- {name: EVOKORE_REGISTRY_URL, not_in_dotenv: true, default: "the official registry", group: Exports, meaning: "Where `servers search` looks."}
 - {name: EVOKORE_AUDIT_EXPORT, group: Exports, meaning: "Turns the audit export on."}
 - {name: EVOKORE_AUDIT_EXPORT_URL, group: Exports, meaning: "Where the audit export goes."}
 - {name: EVOKORE_AUDIT_EXPORT_SECRET, group: Exports, meaning: "Signs the audit export."}
@@ -132,3 +133,6 @@
 - {name: OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, group: Exports, meaning: "Or the whole address for them."}
 - {name: OTEL_EXPORTER_OTLP_HEADERS, group: Exports, meaning: "Headers to send with them."}
 - {name: OTEL_SERVICE_NAME, group: Exports, meaning: "The service that they name."}
+- {name: OTEL_EXPORTER_OTLP_TRACES_HEADERS, group: Exports, meaning: "Headers for traces, in place of OTEL_EXPORTER_OTLP_HEADERS."}
+- {name: OTEL_SDK_DISABLED, default: "false", group: Exports, meaning: "`true` sends no traces."}
+- {name: OTEL_TRACES_EXPORTER, group: Exports, meaning: "`none` sends no traces."}

@@ -13,7 +13,7 @@ use super::answer;
 use super::archive::Archive;
 use super::context::Context;
 use super::demo::Agent;
-use super::guard;
+use super::{guard, variables};
 use crate::config::SettingsFile;
 use crate::hooks::settings::{CLIENTS, Client};
 use crate::hooks::{Host, install};
@@ -30,6 +30,9 @@ const PROBE: &str = "evokore approve doctor-probe";
 struct Check {
     name: String,
     ok: bool,
+    /// Worth mending, but no failure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    warning: bool,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<String>,
@@ -44,15 +47,23 @@ impl Checks {
         self.0.push(Check {
             name: name.into(),
             ok,
+            warning: false,
             detail: found.unwrap_or_else(|error| format!("{error:#}")),
             fix,
         });
+    }
+
+    fn warn(&mut self, name: String, detail: String, fix: String) {
+        self.0.push(Check { name, ok: true, warning: true, detail, fix: Some(fix) });
     }
 }
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let mut checks = Checks::default();
     check_home(context, &mut checks);
+    for variables::Ignored { name, why, instead } in variables::ignored(context)? {
+        checks.warn(name, why, instead);
+    }
     let before = checks.0.len();
     CLIENTS
         .iter()
@@ -66,8 +77,13 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
         );
     }
     let mut output = context.output();
-    for check @ Check { name, ok, detail, fix } in &checks.0 {
-        let line = format!("{:<6}{name}: {detail}", if *ok { "ok" } else { "FAIL" });
+    for check @ Check { name, ok, warning, detail, fix } in &checks.0 {
+        let mark = match (ok, warning) {
+            (false, _) => "FAIL",
+            (true, true) => "warn",
+            (true, false) => "ok",
+        };
+        let line = format!("{mark:<6}{name}: {detail}");
         output.item(check, || {
             [line].into_iter().chain(fix.iter().map(|fix| format!("      {fix}")))
         })?;
