@@ -43,6 +43,7 @@ mod stop;
 mod summarize;
 mod tasks;
 mod tokens;
+mod variables;
 mod verify;
 mod voice;
 mod wiki;

@@ -10,12 +10,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use heck::ToKebabCase;
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use super::output::warn;
+use super::variables::{self, Variable};
 use crate::config::SCHEMA;
 use crate::server::contents::{CONTENTS, Contents, SkillEntry, ToolEntry};
 
@@ -23,18 +24,8 @@ const PAGE: &str = include_str!("../../data/wiki/page.html");
 const ENTRY: &str = include_str!("../../data/wiki/entry.html");
 const STYLE: &str = include_str!("../../data/wiki/style.css");
 const SCRIPT: &str = include_str!("../../data/wiki/search.js");
-const VARIABLES: &str = include_str!("../../data/variables.yaml");
 /// Marks a folder as ours, and lists what was written there.
 const MARKER: &str = ".evokore-wiki";
-
-#[derive(Deserialize)]
-struct Variable {
-    name: String,
-    #[serde(default)]
-    default: String,
-    group: String,
-    meaning: String,
-}
 
 /// A key of the config, or a parameter of a tool.
 #[derive(Serialize)]
@@ -52,7 +43,7 @@ pub(super) fn run(context: &Context, dir: &Path) -> anyhow::Result<ExitCode> {
     let earlier = written_before(&dir)?;
     let contents: Contents = context.link()?.client.call(CONTENTS, &json!({}))?;
     contents.problems.iter().for_each(|problem| warn(&format!("left out: {problem}")));
-    let files = site(&contents, &serde_saphyr::from_str::<Vec<Variable>>(VARIABLES)?);
+    let files = site(&contents, &variables::known()?);
     write(&dir, &files, &earlier).with_context(|| dir.display().to_string())?;
     let (index, skills, tools) =
         (dir.join("index.html"), contents.skills.len(), contents.tools.len());
@@ -270,7 +261,7 @@ fn tool_entry(tool: &ToolEntry, slug: &str) -> Entry {
 
 fn setting_entries(variables: &[Variable], keys: &[Field]) -> Vec<Entry> {
     let mut slugs = Slugs::default();
-    let variables = variables.iter().map(|Variable { name, default, group, meaning }| {
+    let variables = variables.iter().map(|Variable { name, default, group, meaning, .. }| {
         (group.as_str(), name, meaning, vec![labelled("default", default)])
     });
     let keys = keys.iter().map(|key| {
@@ -338,7 +329,7 @@ fn site(contents: &Contents, variables: &[Variable]) -> BTreeMap<String, String>
         files.insert(name.into(), page(title, "", content));
     }
 
-    let vars = variables.iter().map(|Variable { name, default, group, meaning }| {
+    let vars = variables.iter().map(|Variable { name, default, group, meaning, .. }| {
         json!({"name": name, "example": default, "required": false, "group": group, "comment": meaning})
     });
     let now = jiff::Timestamp::now();

@@ -4,6 +4,7 @@ mod approvals;
 mod binding;
 mod checks;
 mod claims;
+mod compat;
 mod config;
 mod continuity;
 mod dashboard;
