@@ -45,8 +45,6 @@
 - names: [EVOKORE_DEBUG]
   instead: See `evokore log`, and server.log in the home.
 
-- names: [EVOKORE_AUTO_MEMORY_SYNC]
-  instead: Set EVOKORE_MEMORY_SYNC, which is off by default.
 - names: [EVOKORE_WORKER_AUTODISPATCH]
   instead: A prompt never starts a worker. Agents call worker_dispatch, and people run `evokore check`.
 - names: [EVOKORE_STATUS_HOOK]

@@ -42,7 +42,7 @@
 - {name: EVOKORE_TILLDONE_MAX_BLOCKS, default: "3", group: Hooks, meaning: "Stops that are held back in a turn."}
 - {name: EVOKORE_TILLDONE_IDLE_TIMEOUT_MS, group: Hooks, meaning: "Tasks that have not changed for this long hold nothing back."}
 - {name: EVOKORE_PROTECTION_PROFILE, group: Hooks, meaning: "A preset for those: autonomous, relaxed or off."}
-- {name: EVOKORE_MEMORY_SYNC, default: "off", group: Hooks, meaning: "Writes a hand-over note into Claude Code's memory folder after each turn."}
+- {name: EVOKORE_AUTO_MEMORY_SYNC, default: "off", group: Hooks, meaning: "Writes a hand-over note into Claude Code's memory folder after each turn."}
 - {name: EVOKORE_READ_BEFORE_EDIT, default: "off", group: Hooks, meaning: "Refuses an edit of a file that the session has not seen as it now is."}
 - {name: EVOKORE_SHELL_MAX_CONCURRENT, group: Hooks, meaning: "Shell commands at once in a session."}
 - {name: EVOKORE_ANTISLOP_HOOK, default: "off", group: Hooks, meaning: "Remarks once on rereading a file, and on echo used to talk."}
@@ -119,7 +119,7 @@
 
 - {name: EVOKORE_WEBHOOKS_ENABLED, group: Exports, meaning: "Whether webhooks are sent."}
 - {name: EVOKORE_WEBHOOKS_ALLOW_PRIVATE, default: "false", group: Exports, meaning: "Lets webhooks and exports go to private addresses."}
-- {name: EVOKORE_REGISTRY_URL, not_in_dotenv: true, default: "the official registry", group: Exports, meaning: "Where `servers search` looks."}
+- {name: EVOKORE_REGISTRY_URL, default: "the official registry", group: Exports, meaning: "Where `servers search` looks."}
 - {name: EVOKORE_AUDIT_EXPORT, group: Exports, meaning: "Turns the audit export on."}
 - {name: EVOKORE_AUDIT_EXPORT_URL, group: Exports, meaning: "Where the audit export goes."}
 - {name: EVOKORE_AUDIT_EXPORT_SECRET, group: Exports, meaning: "Signs the audit export."}

@@ -147,6 +147,13 @@ rules:
       - docker swarm leave -f|--force
     stops: ['docker-compose down -v', 'docker rm -f $(docker ps -aq)']
     passes: ['docker compose down', 'docker rm -f probe', 'docker image prune -f']
+  - id: package-publish
+    verdict: ask
+    reason: A published version cannot be taken back.
+    instead: Try it with --dry-run, and let the user publish.
+    match: ['npm|pnpm|yarn|cargo|poetry|uv publish !--dry-run|--help', twine upload, gem push]
+    stops: ['npm publish --access public']
+    passes: ['cargo publish --dry-run']
   - id: package-withdraw
     verdict: ask
     reason: It withdraws a published package that others depend on.

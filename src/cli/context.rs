@@ -9,7 +9,7 @@ use super::link::{self, Link};
 use super::output::Output;
 use super::remote::Remote;
 use super::{Misuse, Options};
-use crate::config::{AGENT_VARIABLE, Environment, HOLDER_VARIABLE, Home, SESSION_VARIABLE};
+use crate::config::{self, AGENT_VARIABLE, Environment, HOLDER_VARIABLE, Home, SESSION_VARIABLE};
 use crate::hooks::{HostContext, settings};
 use crate::managers::projects::{self, Site};
 use crate::server::greeting::{Greeting, Role};
@@ -116,6 +116,14 @@ impl Context {
 
     pub fn env(&self) -> &Environment {
         &self.env
+    }
+
+    /// The environment over the `.env` beside the config. The server reports one that cannot be read.
+    pub fn settings(&self) -> Environment {
+        let text = config::read_file(&self.config_path().with_file_name(".env")).ok().flatten();
+        let mut settings = text.map(|text| config::parse_dotenv(&text)).unwrap_or_default();
+        settings.extend(self.env.clone());
+        settings
     }
 
     pub fn in_project(&self, dir: &str) -> Self {

@@ -117,7 +117,7 @@ None => format!("Mend what it names; the server's own words are in {}.", context
     if context.home.halt().exists() {
         checks.add("halt", Err(anyhow!("all work is halted")), "Run `evokore resume`.");
     }
-    let rules = guard::post(context, &context.base_dir(), None).rules;
+    let rules = guard::post(context, &context.settings(), &context.base_dir(), None).rules;
     let found = rules
         .broken
         .map_or(Ok(format!("{} rules", rules.rules.len())), |fault| Err(anyhow!(fault)));

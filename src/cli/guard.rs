@@ -10,6 +10,7 @@ use super::answer;
 use super::context::Context;
 use super::input::stdin_text;
 use super::output::warn;
+use crate::config::Environment;
 use crate::hooks::settings::CLIENTS;
 use crate::managers::guarding::{Owner, Post};
 use crate::policy::guard::{FILE_NAME, Finding, Guard, Level, Rules, Verdict};
@@ -28,7 +29,12 @@ pub(super) struct Args {
     check: bool,
 }
 
-pub(super) fn post(context: &Context, dir: &Path, project: Option<&Path>) -> Post {
+pub(super) fn post(
+    context: &Context,
+    env: &Environment,
+    dir: &Path,
+    project: Option<&Path>,
+) -> Post {
     let moved = CLIENTS
         .iter()
         .filter(|client| client.is_moved(context.env()))
@@ -39,10 +45,8 @@ pub(super) fn post(context: &Context, dir: &Path, project: Option<&Path>) -> Pos
         user_home: context.user_home.as_deref(),
         policy_files: moved
             .chain(
-                context
-                    .env()
-                    .contains_key("EVOKORE_PLUGINS_DIR")
-                    .then(|| crate::config::plugins_folder(&context.config_path(), context.env())),
+                env.contains_key("EVOKORE_PLUGINS_DIR")
+                    .then(|| crate::config::plugins_folder(&context.config_path(), env)),
             )
             .collect(),
     };
@@ -50,9 +54,9 @@ pub(super) fn post(context: &Context, dir: &Path, project: Option<&Path>) -> Pos
 }
 
 pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
-    let dir = context.base_dir();
-    let post = post(context, &dir, None);
-    let guard = post.guard(&dir, context.env());
+    let (dir, env) = (context.base_dir(), context.settings());
+    let post = post(context, &env, &dir, None);
+    let guard = post.guard(&dir, &env);
     for ignored in &post.rules.ignored {
         warn(&format!(
             "a repository's rules can only tighten, so {ignored} in its {FILE_NAME} is ignored"

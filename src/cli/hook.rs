@@ -99,11 +99,8 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
         .map(real);
     let dir =
         event.dir.as_ref().map(real).or(project.clone()).unwrap_or_else(|| context.dir.clone());
-    let dotenv = config::read_file(&context.config_path().with_file_name(".env")).ok().flatten();
-    let mut env = dotenv.map(|text| config::parse_dotenv(&text)).unwrap_or_default();
-    env.extend(context.env().clone());
-
-    let post = guard::post(context, &dir, project.as_deref());
+    let env = context.settings();
+    let post = guard::post(context, &env, &dir, project.as_deref());
     let mut answer = Answer::default();
     let waits = judge(context, &post, &dir, &env, &mut event, &mut answer);
     let own = context.bystander(Role::Hook);

@@ -11,6 +11,9 @@ use crate::policy::guard::FILE_NAME;
 const KNOWN: &str = include_str!("../../data/variables.yaml");
 const RETIRED: &str = include_str!("../../data/retired-variables.yaml");
 const PREFIX: &str = "EVOKORE_";
+/// How the names of those that hold a number end.
+const NUMBERS: [&str; 9] =
+    ["_MS", "_MB", "_SIZE", "_CALLS", "_BLOCKS", "_EVERY", "_PORT", "_CONCURRENT", "_CONCURRENCY"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,7 +59,16 @@ pub(super) fn ignored(context: &Context) -> anyhow::Result<Vec<Ignored>> {
     };
 
     let judge = |name: &str, is_in_dotenv: bool| {
+        let value = if is_in_dotenv { dotenv.get(name) } else { context.env().get(name) };
         if let Some(variable) = known.iter().find(|variable| fits(&variable.name, name)) {
+            if NUMBERS.iter().any(|end| name.ends_with(end))
+                && value?.trim().parse::<u64>().is_err()
+            {
+                return Some((
+                    "is not a whole number",
+                    "Write only digits; the default applies meanwhile.".into(),
+                ));
+            }
             let is_unread = is_in_dotenv
                 && variable.not_in_dotenv
                 && context.env().get(name) != dotenv.get(name);

@@ -212,7 +212,7 @@ impl HookSettings {
             tasks_idle: vars
                 .ms("TILLDONE_IDLE_TIMEOUT_MS")
                 .or((profile == "autonomous").then_some(Duration::from_secs(600))),
-            memory_sync: vars.is_on("MEMORY_SYNC"),
+            memory_sync: vars.is_on("AUTO_MEMORY_SYNC"),
             read_before_edit: vars.is_on("READ_BEFORE_EDIT") && !is_skipped("READ_CHECK"),
             shell_limit: shell_limit.filter(|&limit| limit > 0 && !is_skipped("BASH_THROTTLE")),
             repetition_notes: vars.is_on("ANTISLOP_HOOK"),

@@ -94,6 +94,12 @@ pub fn server_entry(file: &SettingsFile) -> Option<(String, Value)> {
     file.servers().into_iter().find(|(_, entry)| entry["command"].as_str().is_some_and(is_evokore))
 }
 
+/// Whether an entry starts EVOKORE-MCP, whose tools and children would stand beside ours.
+pub fn is_predecessor(name: &str, entry: &Value) -> bool {
+    let mut args = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    name == "evokore-mcp" && args.any(|arg| arg.ends_with("dist/index.js"))
+}
+
 /// These return a line for each change. With no `launch`, evokore is taken out.
 pub fn set_server(
     file: &mut SettingsFile,
@@ -127,10 +133,15 @@ pub fn set_server(
             file.set(&[section, &name, "args"], &json!(launch.args))?;
         }
     }
-    Ok(Vec::from_iter(
+    let mut changes = Vec::from_iter(
         (file.value() != before)
             .then(|| format!("+ the MCP server `{name}`: {}", launch.line(&[]))),
-    ))
+    );
+    for (old, _) in file.servers().iter().filter(|(name, entry)| is_predecessor(name, entry)) {
+        file.remove_server(old);
+        changes.push(format!("- the MCP server `{old}`, which evokore replaces"));
+    }
+    Ok(changes)
 }
 
 pub fn set_hooks(

@@ -70,7 +70,7 @@ const PREFERENCES: [&str; 9] = [
     "PURPOSE_",
     "TILLDONE_",
     "PROTECTION_PROFILE",
-    "MEMORY_SYNC",
+    "AUTO_MEMORY_SYNC",
     "ANTISLOP_HOOK",
     "SHELL_MAX_",
     "SCRIPT_WAIT_",

@@ -147,3 +147,26 @@ fn each_retired_variable_is_reported_with_what_replaces_it() {
     let found: Vec<_> = each(&found, "name").into_iter().zip(each(&found, "fix")).collect();
     assert_eq!(found, expected);
 }
+
+#[test]
+fn setup_replaces_the_old_server_and_dotenv_binds_the_guard() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write(
+        ".cursor/mcp.json",
+        r#"{"mcpServers": {"evokore-mcp": {"command": "node", "args": ["/old/dist/index.js"]}}}"#,
+    );
+    sandbox.ok(&["setup", "cursor", "--yes"]);
+    assert!(!std::fs::read_to_string(file).unwrap().contains("index.js"));
+
+    let plugins = sandbox.folder("project/tools");
+    sandbox.write(
+        "state/.env",
+        format!("EVOKORE_PLUGINS_DIR={}\nEVOKORE_SCRIPT_TIMEOUT_MS=1s", plugins.display()),
+    );
+    assert_eq!(crate::harness::verdicts::judge(&sandbox, "touch tools/new.js")["verdict"], "deny");
+    assert!(
+        String::from_utf8(sandbox.run(&["doctor"]).stdout)
+            .unwrap()
+            .contains("is not a whole number")
+    );
+}

@@ -173,7 +173,7 @@ fn memory_sync_is_an_option_and_keeps_the_users_notes() {
     assert!(!index.with_file_name("evokore-handover.md").exists());
     for _ in 0..2 {
         assert_eq!(
-            Agent { env: vec![("EVOKORE_MEMORY_SYNC", "true")], ..agent.clone() }
+            Agent { env: vec![("EVOKORE_AUTO_MEMORY_SYNC", "true")], ..agent.clone() }
                 .event("Stop", stop.clone()),
             Value::Null
         );

@@ -305,3 +305,17 @@ fn escapes_neither_count_against_a_value_nor_spoil_it() {
     assert_eq!(store(r"\\ud83d \ud83d\ude00 cut \ud83d"), "\\ud83d 😀 cut \u{fffd}");
     assert!(store(&r"\u0020".repeat(800_000).replacen(r"\u0020", "x", 1)).is_string());
 }
+
+#[test]
+fn a_projects_value_for_a_namespaces_key_takes_over_from_the_global_one() {
+    let sandbox = Sandbox::new();
+    let mut client = sandbox.client();
+    for (scope, value) in [("global", "old port"), ("project", "new port")] {
+        client.call(
+            "memory_store",
+            json!({"session_id": "s", "key": "k", "scope": scope, "value": value}),
+        );
+    }
+    assert_eq!(client.search("port"), ["new port"]);
+    assert_eq!(client.find(json!({"scope": "global"})), ["old port"]);
+}

@@ -192,7 +192,12 @@ impl Import<'_> {
             name.starts_with("agent-"),
         );
         recorder.actor.agent += &if is_subagents { format!("/{name}") } else { String::new() };
-        let post = guard::post(self.context, dir.as_deref().unwrap_or(Path::new("/")), None);
+        let post = guard::post(
+            self.context,
+            self.context.env(),
+            dir.as_deref().unwrap_or(Path::new("/")),
+            None,
+        );
         let transcript = Transcript {
             recorder,
             dir,

@@ -238,7 +238,10 @@ fn import(
     let mut theirs = SettingsFile::open(&path).map_err(anyhow::Error::msg)?;
     let (known, entries) = (ours.servers(), theirs.servers());
     let (mut taken, mut left, rules) = (Vec::new(), Vec::new(), restricting_rules(context));
-    for (name, entry) in entries.iter().filter(|(_, entry)| !is_evokore(entry)) {
+    for (name, entry) in entries
+        .iter()
+        .filter(|(name, entry)| !is_evokore(entry) && !install::is_predecessor(name, entry))
+    {
         let is_ruled = |rule: &&String| rule.split("__").take(2).eq(["mcp", name]);
         let added = settings::convert_entry(entry).and_then(|entry| match known.get(name) {
 _ if let Some(rule) = rules.iter().find(is_ruled) => Err(format!("Claude Code's rule {rule} would no longer bind it. Move that rule to permissions.yml first")),

@@ -47,9 +47,9 @@ fn get<T: DeserializeOwned>(
     path: &[&str],
     query: &[(&str, &str)],
 ) -> anyhow::Result<Option<T>> {
-    let base = context.env().get("EVOKORE_REGISTRY_URL").filter(|url| !url.is_empty());
+    let base = context.settings().remove("EVOKORE_REGISTRY_URL").filter(|url| !url.is_empty());
     let got = super::block_on(async {
-        let mut url = Url::parse(base.map_or(OFFICIAL, String::as_str))?;
+        let mut url = Url::parse(base.as_deref().unwrap_or(OFFICIAL))?;
         url.path_segments_mut()
             .map_err(|()| OutboundError::NotUrl)?
             .pop_if_empty()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use reqwest::Url;
 
 use super::playback::{PLAYERS, Playback};
@@ -12,7 +12,7 @@ use super::speech::Speaker;
 use super::transcription::Transcriber;
 use crate::cli::Misuse;
 use crate::cli::context::Context;
-use crate::config::{self, Environment};
+use crate::config::Environment;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -33,10 +33,7 @@ struct Source<'a>(&'a Context, Environment);
 impl Settings {
     pub fn read(context: &Context) -> anyhow::Result<Self> {
         let beside = |name| context.config_path().with_file_name(name);
-        let dotenv = config::read_file(&beside(".env")).map_err(|error| anyhow!(error))?;
-        let mut env = config::parse_dotenv(&dotenv.unwrap_or_default());
-        env.extend(context.env().clone());
-        let source = Source(context, env);
+        let source = Source(context, context.settings());
         // A redirect would take a key to another host, and only HTTP/1 upgrades to a WebSocket.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         let client = client.http1_only().timeout(PATIENCE).build()?;

@@ -12,7 +12,7 @@ use crate::index::analysis::{key_terms, likeness};
 use crate::index::{Hit, Label, Query, Shelf, Why, dates};
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::managers::{Services, when};
-use crate::store::{Note, NoteKind, Scope, Seq, Time};
+use crate::store::{Note, NoteKind, NoteName, Scope, Seq, Time, View};
 
 const MAX_QUERY_BYTES: usize = 1 << 20;
 const MAX_ENTRIES: usize = 10_000;
@@ -232,6 +232,18 @@ impl Search {
         })
     }
 
+    /// A namespace's key has one value. Imported ones are global, and the project's takes over.
+    fn is_shadowed(&self, view: &View, note: &Note) -> bool {
+        let Some((namespace, key)) = note.namespace.as_deref().zip(note.key.as_ref()) else {
+            return false;
+        };
+        let mut own =
+            self.scopes.iter().filter(|scope| note.scope.is_global() && !scope.is_global());
+        own.any(|&scope| {
+            matches!(view.note_named(scope, NoteName::of_key(Some(namespace), key)), Ok(Some(_)))
+        })
+    }
+
     /// Fills a page from the best `depth` hits, and says whether those were all the hits.
     fn page(&self, services: &Services, depth: usize) -> Result<(Page, bool), ToolError> {
         let hits = services.index.search(&self.query, depth)?;
@@ -241,7 +253,8 @@ impl Search {
                 (Page::default(), Copies::default(), HashSet::new());
             let now = Time::now();
             let visible = |note: &Note| {
-                !note.has_expired(now) && (self.history || note.replaced_at.is_none())
+                !note.has_expired(now)
+                    && (self.history || note.replaced_at.is_none() && !self.is_shadowed(view, note))
             };
             let read = |seq| view.note_in(&self.scopes, seq).map(|note| note.filter(visible));
             let release = |copies: &mut Copies, page: &mut Page, score| {
