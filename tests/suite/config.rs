@@ -29,7 +29,7 @@ fn an_error_names_the_file_the_line_and_the_key() {
     for (text, expected) in [
         ("{\n\"servers\": {\n]", "line 3"),
         ("{\"x\": {\"command\": \"a\"}}", "`x`: a server belongs under `servers`"),
-        ("\"mcpServers\": {\"x\": {\"url\": \"a\"}, \"x\": {}}", "two servers of that name"),
+        ("\"mcpServers\": {\"x\": {\"url\": \"a\"}, \"x\": {}}", "`x` stands twice"),
         ("{\n\"severs\": {}}", "line 2, `severs`: unknown key; did you mean `servers`?"),
         (
             "{\"servers\": {\"x\": {\n\n\"comand\": \"a\"}}}",

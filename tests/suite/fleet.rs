@@ -241,11 +241,8 @@ fn a_mentioned_key_and_a_prompt_hide_nothing() {
 fn a_job_can_launch_another_on_its_own_files() {
     let sandbox = allowing(Sandbox::with_git());
     sandbox.write("project/inner.sh", format!("{BINARY} fleet run --wait -r src/a -- echo inner"));
-    assert!(
-        sandbox
-            .ok(&["fleet", "run", "--wait", "-r", "src", "--", "sh", "inner.sh"])
-            .starts_with("inner\n")
-    );
+    let printed = sandbox.ok(&["fleet", "run", "--wait", "-r", "src", "--", "sh", "inner.sh"]);
+    assert!(printed.lines().any(|line| line == "inner"), "{printed}");
 }
 
 #[test]

@@ -285,7 +285,7 @@ no_delete_paths: ['LICENSE']
 output_patterns: [{id: F, pattern: 'open\s+sesame', action: block, reason: A spell.}]
 "#);
     for (command, rules) in [
-        ("cd a && NPM  publish", &["A"][..]),
+        ("cd a && NPM  publish", &["package-publish", "A"][..]),
         ("echo 'npm publish' # npm publish", &[]),
         ("git commit -m \"fix\"", &["B"]),
         ("git commit -m \"JIRA-1 fix\"", &[]),

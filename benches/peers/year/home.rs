@@ -72,7 +72,7 @@ impl Home {
             ),
             (
                 "{worker}",
-                id("worker_dispatch", json!({"worker_type": "repo_analysis"}), "worker_id"),
+                id("worker_dispatch", json!({"worker_type": "repo_analysis"}), "workerId"),
             ),
             ("{script}", id("execute", json!({"code": "return 1"}), "executionId")),
             ("{session}", if years > 0.0 { forensics::session(0) } else { "timed".into() }),

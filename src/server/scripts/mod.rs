@@ -160,7 +160,13 @@ async fn see_through(run: Arc<Run>) {
         }
     };
     let (services, has_ended) = (Arc::clone(run.services()), ending.is_some());
-    if let Some(report) = ending {
+    if let Some(mut report) = ending {
+        // A call that the halt refuses can end it before the halt itself does.
+        if let Some(error) = report.error.as_mut().filter(|_| {
+            approvals::halt_of(&services.store, &run.charge.caller).is_ok_and(|halt| halt.is_some())
+        }) {
+            error.code = Code::Suspended;
+        }
         let status = match &report.error {
             None => ExecutionStatus::Completed,
             Some(error) if error.code == Code::Suspended => ExecutionStatus::Cancelled,
