@@ -168,6 +168,7 @@ rules:
       - evokore export
       - evokore doctor
       - evokore demo
+      - evokore completions bash; evokore man pages
   - id: own-files
     verdict: deny
     reason: evokore's keys, store, policy and hook settings are closed to agents.

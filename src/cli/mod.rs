@@ -21,6 +21,7 @@ mod keeper;
 mod keeping;
 pub mod link;
 mod log;
+pub mod manual;
 mod memory;
 mod memory_import;
 mod model;
@@ -260,6 +261,10 @@ enum Command {
     Stop,
     /// Show memory, claims and the log with real clients, in a scratch home
     Demo,
+    /// Print a script that completes evokore's commands in your shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for every command into a folder
+    Man { dir: PathBuf },
 }
 
 /// The command was not given correctly: exit 2.
@@ -376,5 +381,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Serve(args)) => serve::run(&context, &args),
         Some(Command::Stop) => stop::run(&context.local()),
         Some(Command::Demo) => demo::run(&context),
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::Man { dir }) => manual::man(&context, &dir),
     }
 }

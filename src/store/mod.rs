@@ -14,6 +14,8 @@ mod error;
 mod event;
 mod executions;
 mod file;
+#[cfg(test)]
+mod format_test;
 mod ids;
 mod jobs;
 mod log;

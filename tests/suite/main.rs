@@ -16,6 +16,7 @@ mod evidence;
 mod faults;
 mod fleet;
 mod forensics;
+mod format;
 mod guard;
 mod harness;
 mod hooks;
