@@ -17,6 +17,7 @@ mod evidence;
 mod faults;
 mod fleet;
 mod forensics;
+mod format;
 mod guard;
 mod harness;
 mod hooks;
