@@ -16,7 +16,7 @@ use crate::server::operator::FLUSH;
 use crate::store::{Loss, Reader, Seq, StoreError, View};
 
 /// Events read in one snapshot. Output may block for hours, and no snapshot is held meanwhile.
-const PAGE: usize = 1000;
+const PAGE: usize = 256;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Archive<'a> {
@@ -138,11 +138,7 @@ impl<'a> Archive<'a> {
             }
             each(self.read(|view| {
                 let last = view.head()?.seq;
-                Ok(page
-                    .iter()
-                    .filter(|&&seq| seq <= last)
-                    .filter_map(|&seq| filter.read(view, seq).transpose())
-                    .collect::<Result<_, _>>()?)
+                Ok(filter.read_all(view, &page[..page.partition_point(|&seq| seq <= last)])?)
             })?)?;
         }
     }

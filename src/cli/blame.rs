@@ -156,15 +156,11 @@ pub(super) fn run(
     let mut deeds: Vec<_> = deeds.into_values().collect();
     deeds.sort_by(|a, b| a.time.cmp(&b.time));
     deeds.drain(..deeds.len().saturating_sub(limit.unwrap_or(usize::MAX)));
-    let (mut intentions, mut output) = (HashMap::new(), context.output());
+    let sessions = deeds.iter().map(|deed| deed.session.as_str()).collect();
+    let (intentions, mut output) =
+        (archive.read(|view| Ok(runs::intentions(view, &sessions)?))?, context.output());
     for deed in &mut deeds {
-        if !intentions.contains_key(&deed.session) {
-            intentions.insert(
-                deed.session.clone(),
-                archive.read(|view| Ok(runs::intentions(view, &deed.session)?))?,
-            );
-        }
-        let said = &intentions[&deed.session];
+        let said = intentions.get(&deed.session).map_or(&[][..], Vec::as_slice);
         let first = said
             .iter()
             .find(|(_, text)| text.chars().count() >= MIN_PURPOSE_CHARS)

@@ -62,7 +62,9 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
         }
         Command::List(args) => {
             let mut output = context.output();
-            for listed in context.link()?.tool::<ClaimList>(&args)?.0.claims {
+            let (found, _) = context.link()?.tool::<ClaimList>(&args)?;
+            found.note.inspect(|note| super::output::warn(note));
+            for listed in found.claims {
                 let stale = if listed.expired || listed.process_dead { "  (stale)" } else { "" };
                 output.item(&listed, || [describe(&listed.claim) + stale])?;
             }

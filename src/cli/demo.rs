@@ -45,7 +45,7 @@ impl Demo {
         self.say("line after a `$`. From a shell, a claim is released with the `handle` that came with it.")?;
 
         self.say("\n1. Remember: what one run stores, a later run finds in its own words.")?;
-        let mut monday = Agent::start("monday", &mut self.evokore())?;
+        let mut monday = Agent::start("monday", self.evokore().stderr(Stdio::null()))?;
         for note in [
             "Integration tests need Postgres running on port 5433.",
             "Deploys go out from the release branch.",
@@ -54,13 +54,13 @@ impl Demo {
         }
         monday.leave()?;
         self.command(&["stop"])?;
-        let mut alice = Agent::start("alice", &mut self.evokore())?;
+        let mut alice = Agent::start("alice", self.evokore().stderr(Stdio::null()))?;
         let question = json!({"query": "which port does the integration test use?"});
         let found = self.call(&mut alice, "memory_search", question, "/entries/0/value")?;
         ensure!(found.to_string().contains("5433"), "the note was not found");
 
         self.say("\n2. Coordinate: two agents never hold the same file.")?;
-        let mut bob = Agent::start("bob", &mut self.evokore())?;
+        let mut bob = Agent::start("bob", self.evokore().stderr(Stdio::null()))?;
         let folder = json!({"resource": "src/billing/", "agentId": "alice", "reason": "fixing the tax rounding"});
         let file = json!({"resource": "src/billing/tax.rs", "agentId": "bob"});
         self.call(&mut alice, "claim_acquire", folder, "/token")?;

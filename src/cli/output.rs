@@ -14,7 +14,7 @@ pub(super) struct Output {
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { stdout: BufWriter::new(io::stdout().lock()), json }
+        Self { stdout: BufWriter::with_capacity(64 << 10, io::stdout().lock()), json }
     }
 
     /// Prints `value` as a line of JSON, or else the lines that `describe` gives.

@@ -158,7 +158,7 @@ impl View<'_> {
         for group in groups.iter().filter(|_| after.0 < indexed) {
             let bytes = matching.iter().flat_map(|blocks| blocks.values().flatten());
             if matching.is_some()
-                && bytes.map(|byte| u64::from(byte.count_ones())).sum::<u64>() <= head / BLOCK / 2
+                && bytes.map(|byte| u64::from(byte.count_ones())).sum::<u64>() <= head / BLOCK / 4
             {
                 // Reading these few costs less than reading a common value's row of every block.
                 break;

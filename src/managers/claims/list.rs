@@ -12,6 +12,8 @@ use crate::managers::projects::Place;
 use crate::managers::tool::{Call, Effect, Tool, ToolError};
 use crate::store::{Claim, Life, StoreError, View};
 
+const MAX_LISTED: usize = 10_000;
+
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimView {
@@ -72,6 +74,9 @@ pub struct ListArgs {
 pub struct Claims {
     /// Oldest first.
     pub claims: Vec<Listed>,
+    /// Says how many are left out, past 10,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -111,15 +116,19 @@ impl Tool for ClaimList {
                 claims.retain(|claim| args.all || resource.is_some() || concerns(claim, &place));
                 claims.sort_by_key(|claim| (claim.id.token, claim.id.part));
                 let mut judge = Judge::new();
-                let listed = claims.iter().map(|claim| {
+                let left_out = claims.len().saturating_sub(MAX_LISTED);
+                let listed = claims.iter().take(MAX_LISTED).map(|claim| {
                     let standing @ Standing { expired, process_dead, .. } =
                         judge.standing(view, claim)?;
                     Ok(Listed { claim: ClaimView::new(claim, standing), expired, process_dead })
                 });
-                listed.collect()
+                let note = (left_out > 0).then(|| {
+                    format!("{left_out} more are left out; give a resource to narrow the list.")
+                });
+                Ok(Claims { claims: listed.collect::<Result<_, StoreError>>()?, note })
             })
         });
-        Ok(Claims { claims: listed.await? })
+        listed.await
     }
 }
 

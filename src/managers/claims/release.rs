@@ -22,7 +22,7 @@ pub struct ReleaseArgs {
     #[arg(skip)]
     pub resource: Option<String>,
     /// Or several
-    #[arg(required = true, value_name = "RESOURCE")]
+    #[arg(required = true, value_name = "RESOURCE", help = "The resources that you claimed")]
     #[serde(default)]
     pub resources: Vec<String>,
     /// The name that you claimed it under

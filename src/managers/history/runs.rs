@@ -1,11 +1,11 @@
 //! Sessions as people ask about them: what each was for, and how it ended.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Event;
-use crate::store::{Body, Envelope, EventKind, Scope, StoreError, View};
+use crate::store::{Body, Envelope, EventKind, Facet, Lookup, Scope, Seq, StoreError, View};
 
 /// A shorter prompt, such as a greeting, says nothing of a purpose.
 pub const MIN_PURPOSE_CHARS: usize = 10;
@@ -166,15 +166,28 @@ pub fn latest(
     Ok(last)
 }
 
-/// What a session was asked to do, or declared, each with its place in the log.
-pub fn intentions(view: &View, session: &str) -> Result<Vec<(u64, String)>, StoreError> {
-    let mut said = Vec::new();
-    for seq in view.in_session(session, &[EventKind::Prompt, EventKind::OperationPrescribe])? {
+/// What each of these sessions was asked to do, or declared, with its place in the log.
+pub fn intentions(
+    view: &View,
+    sessions: &HashSet<&str>,
+) -> Result<HashMap<String, Vec<(u64, String)>>, StoreError> {
+    let kinds = [EventKind::Prompt, EventKind::OperationPrescribe];
+    let lookups = [
+        sessions.iter().map(|session| Lookup::exact(Facet::Session, session)).collect(),
+        kinds.map(|kind| Lookup::exact(Facet::Kind, kind.name())).into(),
+    ];
+    let mut said = HashMap::<_, Vec<_>>::new();
+    for seq in view.candidates(&lookups, Seq::default())? {
+        let is_wanted = |event: &Envelope| {
+            kinds.contains(&event.kind) && sessions.contains(&*event.actor.session.0)
+        };
+        let Some(event) = view.envelope(seq)?.filter(is_wanted) else { continue };
         let Some(Body::Kept { json, .. }) = view.body(seq)? else { continue };
         let body: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
-        said.extend(
-            body["text"].as_str().or(body["objective"].as_str()).map(|text| (seq.0, text.into())),
-        );
+        let text = body["text"].as_str().or(body["objective"].as_str());
+        said.entry(event.actor.session.0)
+            .or_default()
+            .extend(text.map(|text| (seq.0, text.into())));
     }
     Ok(said)
 }

@@ -79,7 +79,7 @@ pub struct SearchArgs {
 #[derive(Debug, Serialize, Deserialize, JsonSchema, clap::Args)]
 pub struct ListArgs {
     /// Default 100
-    #[arg(long, short = 'n')]
+    #[arg(long, short = 'n', help = "Only the newest, this many")]
     #[schemars(range(min = 1))]
     pub limit: Option<usize>,
     /// The nextCursor of the page before
