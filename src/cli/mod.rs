@@ -64,7 +64,7 @@ use crate::store::Verdict;
 /// With no command it speaks MCP on stdio, which is how an agent host starts it.
 #[derive(Parser)]
 #[command(version)]
-struct Cli {
+pub struct Cli {
     #[command(flatten)]
     options: Options,
     /// The same as `serve --http`
