@@ -92,6 +92,10 @@ impl Http {
         http
     }
 
+    pub fn without_streams(self) -> Self {
+        Self { head: self.head.replace(", text/event-stream", ""), ..self }
+    }
+
     pub fn post(&mut self, frame: &str) -> Vec<u8> {
         self.stream
             .get_ref()

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{local_text, warn};
-use crate::managers::approvals::{Request, publish_halt};
+use crate::managers::approvals::Request;
+use crate::managers::halt::publish_halt;
 use crate::platform;
 use crate::server::halting::{Order, Outcome};
 use crate::server::operator::{APPROVALS, DECIDE, Decide, HALT, RESUME};

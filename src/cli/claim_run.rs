@@ -64,7 +64,7 @@ pub(super) fn run(context: &Context, args: Args) -> anyhow::Result<ExitCode> {
         .env(AGENT_VARIABLE, acquired.claim.agent_id)
         .env("EVOKORE_CLAIM_TOKEN", acquired.claim.token.to_string());
     let mut hold = Hold { context, greeting, link };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::cli::runtime()?;
     let status = runtime.block_on(supervise(command, &mut hold));
     hold.release();
     Ok(ExitCode::from(status.map(platform::exit_code).unwrap_or_else(|error| {

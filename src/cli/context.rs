@@ -154,9 +154,7 @@ impl Context {
     }
 
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {
-        std::env::split_paths(self.env.get("PATH")?)
-            .map(|folder| folder.join(name))
-            .find(|path| path.is_absolute() && path.is_file())
+        crate::platform::find_programs(self.env.get("PATH")?, name).next()
     }
 
     pub fn has_installed(&self, client: &settings::Client) -> bool {

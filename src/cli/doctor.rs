@@ -16,10 +16,11 @@ use super::demo::Agent;
 use super::{guard, variables};
 use crate::config::SettingsFile;
 use crate::hooks::settings::{CLIENTS, Client};
-use crate::hooks::{Host, install};
+use crate::hooks::{CLAUDE_CODE, CODEX, Host, install};
 use crate::managers::history::HistoryArgs;
 use crate::platform;
-use crate::server::operator::{STATUS, Status};
+use crate::server::operator::STATUS;
+use crate::server::status::Status;
 use crate::store::Seq;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -181,11 +182,11 @@ fn check_host(context: &Context, client: &Client, checks: &mut Checks) {
         _ => Err(anyhow!("evokore has no hook for {}", missing.join(", "))),
     };
     checks.add(&format!("{name} hooks"), hooked, &fix);
-    let local = hooks.iter().filter(|_| host == Host::ClaudeCode).filter_map(|file| {
+    let local = hooks.iter().filter(|_| *host == CLAUDE_CODE).filter_map(|file| {
         SettingsFile::open(&file.path.with_file_name("settings.local.json")).ok()
     });
     let local: Vec<_> = local.collect();
-    for file in hooks.iter().chain(&local).chain(servers.iter().filter(|_| host == Host::Codex)) {
+    for file in hooks.iter().chain(&local).chain(servers.iter().filter(|_| *host == CODEX)) {
         let lists =
             |list: &str| Some(file.value()["mcp"][list].as_array()?.contains(&json!("evokore")));
         if lists("allowed") == Some(false) || lists("excluded") == Some(true) {
@@ -215,6 +216,7 @@ fn check_host(context: &Context, client: &Client, checks: &mut Checks) {
 fn started(context: &Context, program: &str, entry: &Value) -> Command {
     let mut command = Command::new(program);
     command
+        .env(crate::config::SESSION_VARIABLE, "doctor")
         .env_remove("EVOKORE_HOME")
         .env_remove("EVOKORE_MCP_CONFIG_PATH")
         .current_dir(context.base_dir());
@@ -258,7 +260,7 @@ fn hook(context: &Context, host: Host, handler: &Value) -> anyhow::Result<String
     };
     let event = json!({
         "hook_event_name": host.events()[0], "session_id": "doctor", "cwd": context.base_dir(),
-        "tool_name": if host == Host::Gemini { "run_shell_command" } else { "Bash" }, "tool_input": {"command": PROBE}, "command": PROBE,
+        "tool_name": host.shell_tools[0], "tool_input": {"command": PROBE}, "command": PROBE,
     });
     let output = in_time(move || {
         let mut hook =
@@ -269,9 +271,14 @@ fn hook(context: &Context, host: Host, handler: &Value) -> anyhow::Result<String
     let (said, complaint) =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     match host {
-        _ if !said.contains("\"deny\"") => bail!("`{line}` did not refuse a forbidden command. {}", complaint.trim()),
+        _ if !said.contains("\"deny\"") => {
+            bail!("`{line}` did not refuse a forbidden command. {}", complaint.trim())
+        }
         _ if said.contains("degraded") => bail!("it guards, but cannot record: {}", said.trim()),
-        Host::Codex => Ok("the guard refused a forbidden command; Codex runs it only once you trust it under /hooks".into()),
-        _ => Ok("the guard refused a forbidden command".into()),
+        _ => Ok(["the guard refused a forbidden command"]
+            .into_iter()
+            .chain(host.remark)
+            .collect::<Vec<_>>()
+            .join("; ")),
     }
 }

@@ -14,7 +14,9 @@ use super::output::warn;
 use super::{degraded, link};
 use crate::config::{self, Environment, HookSettings};
 use crate::hooks::settings::Client;
-use crate::hooks::{Action, Answer, Event, Host, HostContext, install, memory_sync};
+use crate::hooks::{
+    self, Action, Answer, CLAUDE_CODE, CURSOR, Event, Host, HostContext, install, memory_sync,
+};
 use crate::managers::guarding::Post;
 use crate::managers::sessions::{Reply, Report, Step};
 use crate::platform;
@@ -34,8 +36,8 @@ const MAX_TEXT_BYTES: usize = 6000;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The host whose event is on stdin
-    #[arg(long, ignore_case = true)]
+    /// The host whose event is on stdin, as `setup` names it
+    #[arg(long, value_parser = hooks::host_named)]
     client: Host,
 }
 
@@ -71,7 +73,7 @@ pub(super) fn run(context: &Context, Args { client }: Args) -> anyhow::Result<Ex
         Err(error) => return Err(error.context("the hook's input is not a JSON object")),
     };
     // Cursor also runs Claude Code's hooks, with its own payloads.
-    let host = if input.raw("cursor_version").is_some() { Host::Cursor } else { client };
+    let host = if input.raw("cursor_version").is_some() { &CURSOR } else { client };
     let name: String = input.get("hook_event_name").unwrap_or_default();
     let event = host.read(&input).filter(|_| host == client || !has_own_hooks(context, host));
     let answer = event.map(|event| answer(context, host, event)).unwrap_or_default();
@@ -114,7 +116,7 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
     let report = Report {
         client: host.name().into(),
         subagent: event.subagent,
-        shares_relay: host == Host::Cursor,
+        shares_relay: host.shares_relay,
         takes_context: event.takes_context,
         is_alone: event.is_alone,
         transcript: event.transcript.clone(),
@@ -127,12 +129,9 @@ fn answer(context: &Context, host: Host, mut event: Event) -> Answer {
     match send(context, greeting, report, waits)
         .inspect(|reply| degraded::keep_halt(&context.home, reply.halt.as_deref()))
     {
-        Ok(reply) => apply(
-            reply,
-            &mut answer,
-            cannot_ask,
-            event.transcript.filter(|_| host == Host::ClaudeCode),
-        ),
+        Ok(reply) => {
+            apply(reply, &mut answer, cannot_ask, event.transcript.filter(|_| *host == CLAUDE_CODE))
+        }
         Err(error) => {
             answer.warning =
                 degraded::note(&context.home, &session, &format!("{error:#}")).unwrap_or_default();

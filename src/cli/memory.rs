@@ -49,6 +49,9 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
         Command::Search(args) => {
             let (found, _) = context.link()?.tool::<MemorySearch>(&args)?;
             print(&mut context.output(), &found.entries, found.note.as_deref())?;
+            if found.entries.is_empty() && !context.json {
+                output::warn("no note matches");
+            }
             Ok(answer(!found.entries.is_empty()))
         }
         Command::List(args) => list(context, args),

@@ -17,7 +17,7 @@ use crate::rpc::{self, LineReader, MAX_FRAME_BYTES, Raw};
 use crate::server::operator::IMPORT;
 
 /// Each batch is one commit, short enough not to hold up other clients.
-const BATCH_ENTRIES: usize = 500;
+const BATCH_ENTRIES: usize = 100;
 const BATCH_BYTES: usize = 1 << 20;
 const MAX_REPORTED: usize = 20;
 

@@ -274,6 +274,10 @@ enum Command {
 #[error("{0}")]
 struct Misuse(String);
 
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
 /// Exit 0 for yes, and 1 for a negative answer.
 fn answer(yes: bool) -> ExitCode {
     if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -319,9 +323,7 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context::new(cli.options, matches!(cli.command, Some(Command::Hook(_))))?;
     match cli.command {
-        None if cli.http
-            || context.env().get("EVOKORE_HTTP_MODE").is_some_and(|mode| mode == "true") =>
-        {
+        None if cli.http || crate::config::is_yes(context.env().get("EVOKORE_HTTP_MODE")) => {
             serve::run(&context, &serve::Args::http())
         }
         None if io::stdin().is_terminal() => {

@@ -18,7 +18,8 @@ use super::link::PATIENCE;
 use super::output::{confirm, warn};
 use crate::config::{self, SettingsFile};
 use crate::index::{ModelFiles, TOKENIZER_FILE, WEIGHT_FILES};
-use crate::server::operator::{STATUS, Status};
+use crate::server::operator::STATUS;
+use crate::server::status::Status;
 
 const HUB: &str = "https://huggingface.co";
 const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
@@ -116,7 +117,7 @@ fn pull(context: &Context) -> anyhow::Result<PathBuf> {
         .map_or(HUB, |hub| hub.trim_end_matches('/'));
     let progress = ProgressBar::new(FILES.iter().map(|(_, size, _)| size).sum());
     progress.set_style(ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}")?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::cli::runtime()?;
     // Held in memory until all has been checked, so that a failure leaves nothing behind.
     let mut contents = Vec::new();
     for (name, size, digest) in FILES {

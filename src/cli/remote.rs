@@ -48,7 +48,7 @@ impl Remote {
         let token = self.token.as_ref().context(
             "EVOKORE_URL needs EVOKORE_TOKEN; `evokore token create` on the server makes one",
         )?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::cli::runtime()?;
         let upgrade = async {
             let mut client =
                 reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).http1_only();

@@ -74,7 +74,7 @@ fn describe(run: &Run) -> [String; 2] {
             run.purpose.as_ref().map_or("(no purpose known)".into(), |purpose| clip(purpose, 120))
         ),
         format!(
-            "          {outcome}; {calls} calls, {failures} failed, {refusals} refused, {files} files changed"
+            "          {outcome}; calls: {calls}, failed: {failures}, refused: {refusals}, files changed: {files}"
         ),
     ]
 }

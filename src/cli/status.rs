@@ -8,7 +8,8 @@ use super::context::Context;
 use super::link::PATIENCE;
 use super::output::local_text;
 use crate::managers::webhooks::Backlog;
-use crate::server::operator::{STATUS, Status};
+use crate::server::operator::STATUS;
+use crate::server::status::Status;
 
 pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let home = context.home.path();
@@ -23,7 +24,7 @@ pub(super) fn run(context: &Context) -> anyhow::Result<ExitCode> {
     let status: Status = link.client.call(STATUS, &json!({}))?;
     let mut json = json!(status);
     json["running"] = true.into();
-    let index = if status.index.complete { "complete" } else { "being rebuilt" };
+    let index = if status.index.complete { "ready" } else { "being rebuilt" };
     context.output().only(&json, || {
         [
             format!(

@@ -91,7 +91,10 @@ fn kept_checkpoint(given: &str) -> anyhow::Result<Checkpoint> {
 
 fn describe(found: &Findings) -> Vec<String> {
     let remarks = [
-        (found.unsigned, "at the end are not signed yet, so only the chain holds them".into()),
+        (
+            found.key.as_ref().map_or(0, |_| found.unsigned),
+            "at the end are not signed yet, so only the chain holds them".into(),
+        ),
         (found.erased, "have had their bodies erased".into()),
         (found.imported, "are imported, and prove only what was in their files".into()),
         (found.gaps, format!("tell of gaps in the recording: {:?}", found.gap_events)),

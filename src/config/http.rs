@@ -59,8 +59,7 @@ impl HttpSettings {
                 .ok_or("EVOKORE_PUBLIC_URL must be an origin, such as https://evokore.example.com")
         });
         // These open the server up, so only a plain yes counts.
-        let is_true =
-            |name| vars.word(name).is_some_and(|value| ["true", "1"].contains(&value.as_str()));
+        let is_true = |name| super::is_yes(vars.text(name));
         Ok(Self {
             is_on: is_true("HTTP_MODE"),
             host: vars.text("HTTP_HOST").unwrap_or("127.0.0.1".into()),

@@ -68,6 +68,13 @@ pub fn base_environment(client: &Environment) -> Environment {
         .collect()
 }
 
+/// For a switch that turns something on only if it is plainly asked to.
+pub fn is_yes(value: Option<impl AsRef<str>>) -> bool {
+    value.is_some_and(|value| {
+        ["true", "1", "on", "yes"].iter().any(|yes| value.as_ref().trim().eq_ignore_ascii_case(yes))
+    })
+}
+
 /// Text as an editor saved it, without the byte order mark that some put first.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)

@@ -60,9 +60,7 @@ impl PluginFiles {
             manifests.first().map_or(Ok(Manifest::default()), |(path, _)| read_manifest(path));
         let has_node = || {
             env.get("PATH")
-                .into_iter()
-                .flat_map(std::env::split_paths)
-                .any(|folder| folder.join("node").is_file())
+                .is_some_and(|search| platform::find_programs(search, "node").next().is_some())
         };
         let entry = |path: &Path, stamp: &str| {
             let mut own = manifest.as_ref().map_err(String::clone)?.env.clone();

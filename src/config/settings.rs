@@ -100,9 +100,7 @@ impl Settings {
         let page_size = vars.number("TOOL_LIST_PAGE_SIZE").unwrap_or(35).clamp(1, 1000);
         let fallback = vars.ms("TOOL_SCHEMA_FALLBACK_MS").unwrap_or(Duration::from_secs(60));
         Self {
-            allows_private: vars
-                .word("HTTP_ALLOW_PRIVATE")
-                .is_some_and(|value| ["true", "1"].contains(&value.as_str())),
+            allows_private: super::is_yes(vars.text("HTTP_ALLOW_PRIVATE")),
             sandbox: SandboxSettings {
                 mode: match vars.word("SANDBOX_MODE").as_deref() {
                     Some("container") => SandboxMode::Container,

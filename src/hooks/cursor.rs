@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::dialect::{Dialect, TIMEOUT_SECONDS};
 use super::{Answer, Reading, first_text, text, tools};
 use crate::managers::sessions::Step;
 use crate::policy::guard::Level;
@@ -10,7 +11,33 @@ use crate::rpc::{self, Object};
 const PERMISSION_EVENTS: [&str; 5] =
     ["preToolUse", "beforeShellExecution", "beforeMCPExecution", "beforeReadFile", "subagentStart"];
 
-pub(super) fn read(name: &str, input: &Object) -> Option<Reading> {
+/// It has better events for these two, and they would otherwise arrive twice.
+const NEITHER_SHELL_NOR_MCP: &str = "^(?!Shell$|MCP:)";
+
+pub const CURSOR: Dialect = Dialect {
+    names: &["cursor"],
+    events: "beforeShellExecution beforeMCPExecution preToolUse postToolUse postToolUseFailure \
+        sessionStart beforeSubmitPrompt stop subagentStart subagentStop preCompact sessionEnd",
+    file: "hooks.json",
+    entry: |event, command| match event {
+        "preToolUse" => {
+            json!({"command": command, "matcher": NEITHER_SHELL_NOR_MCP, "timeout": TIMEOUT_SECONDS})
+        }
+        _ => json!({"command": command, "timeout": TIMEOUT_SECONDS}),
+    },
+    extra: Some(|file, launch| match launch.is_some() && file.value()["version"].is_null() {
+        true => file.set(&["version"], &json!(1)).map(|()| None),
+        false => Ok(None),
+    }),
+    shell_tools: &["Shell"],
+    shares_relay: true,
+    remark: None,
+    read,
+    write,
+    needs_reply: true,
+};
+
+fn read(name: &str, input: &Object) -> Option<Reading> {
     let tool = || {
         let own = |field| rpc::raw(&Object::default().with(field, &text(input, field)));
         // Some events give the input as JSON in a string.
@@ -72,7 +99,7 @@ pub(super) fn read(name: &str, input: &Object) -> Option<Reading> {
     Some((step, None, name == "sessionStart"))
 }
 
-pub(super) fn write(event: &str, answer: &Answer) -> Value {
+fn write(event: &str, answer: &Answer) -> Value {
     let Answer { level, reason, context, warning } = answer;
     match event {
         // Cursor blocks on an answer of the wrong shape, and still asks the user after `allow`.

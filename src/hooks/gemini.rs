@@ -3,12 +3,27 @@
 
 use serde_json::{Value, json};
 
+use super::dialect::{Dialect, TIMEOUT_SECONDS, nested};
 use super::{Answer, Reading, text, tools};
 use crate::managers::sessions::Step;
 use crate::policy::guard::Level;
 use crate::rpc::Object;
 
-pub(super) fn read(name: &str, input: &Object) -> Option<Reading> {
+pub const GEMINI: Dialect = Dialect {
+    names: &["gemini", "gemini-cli"],
+    events: "BeforeTool AfterTool SessionStart BeforeAgent AfterAgent PreCompress SessionEnd",
+    file: "settings.json",
+    entry: |_, command| nested(command, 1000 * TIMEOUT_SECONDS),
+    extra: None,
+    shell_tools: &["run_shell_command"],
+    shares_relay: false,
+    remark: None,
+    read,
+    write,
+    needs_reply: false,
+};
+
+fn read(name: &str, input: &Object) -> Option<Reading> {
     let tool = || {
         let context = Object::of(input.raw("mcp_context"));
         let (named, server, own) =
@@ -65,7 +80,7 @@ pub(super) fn read(name: &str, input: &Object) -> Option<Reading> {
     Some((step, None, ["SessionStart", "BeforeAgent"].contains(&name)))
 }
 
-pub(super) fn write(event: &str, answer: &Answer) -> Value {
+fn write(event: &str, answer: &Answer) -> Value {
     let Answer { level, reason, context, warning } = answer;
     json!({
         "decision": (*level != Level::Allow).then_some("deny"),

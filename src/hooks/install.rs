@@ -9,9 +9,6 @@ use super::settings::Client;
 use crate::config::SettingsFile;
 
 const SERVER_NAME: &str = "evokore";
-const TIMEOUT_SECONDS: u64 = 10;
-/// Cursor has better events for these two, and they would otherwise arrive twice.
-const NEITHER_SHELL_NOR_MCP: &str = "^(?!Shell$|MCP:)";
 
 /// How a host is to start evokore.
 pub struct Launch {
@@ -46,39 +43,6 @@ pub fn runs(handler: &Value, command: &str) -> bool {
             .filter_map(|arg| arg.as_str().map(str::to_owned)),
     );
     words.iter().skip_while(|word| !is_evokore(word)).any(|word| word == command)
-}
-
-impl Host {
-    /// The first is the one that guards the shell.
-    pub fn events(self) -> Vec<&'static str> {
-        let shared = "PreToolUse PostToolUse SessionStart UserPromptSubmit Stop SubagentStart SubagentStop PreCompact SessionEnd";
-        let names: &[&str] = match self {
-            Self::ClaudeCode => &[shared, "PostToolUseFailure StopFailure"],
-            Self::Codex => &[shared],
-            Self::Cursor => &[
-                "beforeShellExecution beforeMCPExecution preToolUse postToolUse postToolUseFailure",
-                "sessionStart beforeSubmitPrompt stop subagentStart subagentStop preCompact sessionEnd",
-            ],
-            Self::Gemini => {
-                &["BeforeTool AfterTool SessionStart BeforeAgent AfterAgent PreCompress SessionEnd"]
-            }
-        };
-        names.iter().flat_map(|names| names.split(' ')).collect()
-    }
-
-    fn entry(self, event: &str, command: &str) -> Value {
-        let nested = |timeout: u64| json!({"hooks": [{"type": "command", "command": command, "timeout": timeout}]});
-        match (self, event) {
-            (Self::Cursor, "preToolUse") => {
-                json!({"command": command, "matcher": NEITHER_SHELL_NOR_MCP, "timeout": TIMEOUT_SECONDS})
-            }
-            (Self::Cursor, _) => json!({"command": command, "timeout": TIMEOUT_SECONDS}),
-            (Self::Gemini, _) => nested(1000 * TIMEOUT_SECONDS),
-            // The most that Codex allows there.
-            (_, "SessionEnd") => nested(3),
-            _ => nested(TIMEOUT_SECONDS),
-        }
-    }
 }
 
 /// Our handlers for an event, in a host's settings.
@@ -162,7 +126,7 @@ pub fn set_hooks(
             file.replace_items(
                 &["hooks", event],
                 &|handler| runs(handler, "hook"),
-                command.as_ref().map(|command| host.entry(event, command)),
+                command.as_ref().map(|command| (host.entry)(event, command)),
             )?;
             changed.push(event);
         }
@@ -171,29 +135,7 @@ pub fn set_hooks(
         Some(command) => format!("+ hooks for {}: {command}", changed.join(", ")),
         None => format!("- hooks for {}", changed.join(", ")),
     }));
-    match (host, launch) {
-        (Host::Cursor, Some(_)) if before["version"].is_null() => {
-            file.set(&["version"], &json!(1))?
-        }
-        // A status line of the user's own stays.
-        (Host::ClaudeCode, Some(launch))
-            if before["statusLine"].is_null() || runs(&before["statusLine"], "statusline") =>
-        {
-            let line = launch.line(&["statusline"]);
-            changes.extend(
-                (before["statusLine"]["command"] != line)
-                    .then(|| format!("+ the status line: {line}")),
-            );
-            file.set(&["statusLine", "type"], &json!("command"))?;
-            file.set(&["statusLine", "command"], &json!(line))?;
-        }
-        (Host::ClaudeCode, None)
-            if runs(&before["statusLine"], "statusline") && file.remove(&["statusLine"]) =>
-        {
-            changes.push("- the status line".into())
-        }
-        _ => {}
-    }
+    changes.extend(host.extra.map(|extra| extra(file, launch)).transpose()?.flatten());
     Ok(changes)
 }
 

@@ -2,12 +2,16 @@
 
 mod claude;
 mod cursor;
+mod dialect;
 mod gemini;
 pub mod install;
 pub mod memory_sync;
 pub mod settings;
 mod tools;
 
+pub use self::claude::{CLAUDE_CODE, CODEX};
+pub use self::cursor::CURSOR;
+pub use self::dialect::Dialect;
 pub use self::tools::Action;
 use crate::config::Environment;
 use crate::managers::sessions::Step;
@@ -29,14 +33,17 @@ impl HostContext {
 }
 
 /// A host that has hooks.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Host {
-    #[value(alias = "claude")]
-    ClaudeCode,
-    Codex,
-    Cursor,
-    #[value(alias = "gemini-cli")]
-    Gemini,
+pub type Host = &'static Dialect;
+
+fn hosts() -> impl Iterator<Item = Host> {
+    settings::CLIENTS.iter().filter_map(|client| client.hooks)
+}
+
+pub fn host_named(name: &str) -> Result<Host, String> {
+    let named = hosts().find(|host| host.names.iter().any(|own| own.eq_ignore_ascii_case(name)));
+    named.ok_or_else(|| {
+        format!("use one of {}", hosts().map(Dialect::name).collect::<Vec<_>>().join(", "))
+    })
 }
 
 /// A hook's input, in any dialect.
@@ -66,24 +73,11 @@ pub struct Answer {
     pub warning: String,
 }
 
-impl Host {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ClaudeCode => "claude-code",
-            Self::Codex => "codex",
-            Self::Cursor => "cursor",
-            Self::Gemini => "gemini",
-        }
-    }
-
+impl Dialect {
     /// `None` for an event that evokore has no use for.
-    pub fn read(self, input: &Object) -> Option<Event> {
+    pub fn read(&self, input: &Object) -> Option<Event> {
         let name: String = input.get("hook_event_name")?;
-        let (step, action, takes_context) = match self {
-            Self::ClaudeCode | Self::Codex => claude::read(self, &name, input)?,
-            Self::Cursor => cursor::read(&name, input)?,
-            Self::Gemini => gemini::read(&name, input)?,
-        };
+        let (step, action, takes_context) = (self.read)(&name, input)?;
         let id = first_text(input, &["agent_id", "subagent_id"]);
         let kind = first_text(input, &["agent_type", "subagent_type"]).unwrap_or("subagent".into());
         Some(Event {
@@ -104,15 +98,11 @@ impl Host {
 
     /// What to print. With no objection that is mostly nothing, since `allow` would skip the
     /// user's own prompt.
-    pub fn write(self, event: &str, answer: &Answer) -> Option<String> {
-        let mut output = match self {
-            Self::ClaudeCode | Self::Codex => claude::write(event, answer),
-            Self::Cursor => cursor::write(event, answer),
-            Self::Gemini => gemini::write(event, answer),
-        };
+    pub fn write(&self, event: &str, answer: &Answer) -> Option<String> {
+        let mut output = (self.write)(event, answer);
         let fields = output.as_object_mut()?;
         fields.retain(|_, value| !value.is_null() && *value != "");
-        (!fields.is_empty() || self == Self::Cursor).then(|| output.to_string())
+        (!fields.is_empty() || self.needs_reply).then(|| output.to_string())
     }
 }
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::Host;
 use super::install::Launch;
+use super::{CLAUDE_CODE, CODEX, CURSOR, Host};
 use crate::config::Environment;
 
 /// Whose settings are meant.
@@ -39,21 +39,21 @@ const fn client(
 
 pub const CLIENTS: &[Client] = &[
     Client {
-        hooks: Some(Host::ClaudeCode),
+        hooks: Some(&CLAUDE_CODE),
         moved_by: Some(("CLAUDE_CONFIG_DIR", "")),
         ..client("claude-code", "claude", ".claude", (".claude.json", Some(".mcp.json")))
     },
     Client {
-        hooks: Some(Host::Codex),
+        hooks: Some(&CODEX),
         moved_by: Some(("CODEX_HOME", "")),
         ..client("codex", "codex", ".codex", ("config.toml", Some(".codex/config.toml")))
     },
     Client {
-        hooks: Some(Host::Cursor),
+        hooks: Some(&CURSOR),
         ..client("cursor", "cursor-agent", ".cursor", ("mcp.json", Some(".cursor/mcp.json")))
     },
     Client {
-        hooks: Some(Host::Gemini),
+        hooks: Some(&super::gemini::GEMINI),
         moved_by: Some(("GEMINI_CLI_HOME", ".gemini")),
         ..client("gemini", "gemini", ".gemini", ("settings.json", Some(".gemini/settings.json")))
     },
@@ -105,7 +105,7 @@ impl Client {
     pub fn servers_file(&self, scope: &Scope) -> Option<PathBuf> {
         match &scope.project {
             Some(project) => Some(project.join(self.servers.1?)),
-            None if self.hooks == Some(Host::ClaudeCode) && !self.is_moved(scope.env) => {
+            None if self.hooks == Some(&CLAUDE_CODE) && !self.is_moved(scope.env) => {
                 Some(scope.user_home?.join(self.servers.0))
             }
             None => Some(self.folder(scope)?.join(self.servers.0)),
@@ -113,11 +113,7 @@ impl Client {
     }
 
     pub fn hooks_file(&self, scope: &Scope) -> Option<PathBuf> {
-        let name = if matches!(self.hooks?, Host::Codex | Host::Cursor) {
-            "hooks.json"
-        } else {
-            "settings.json"
-        };
+        let name = self.hooks?.file;
         Some(
             scope
                 .project

@@ -77,8 +77,7 @@ fn built_in(name: &str, input: &Object) -> Option<Action> {
         |field| input.get::<Vec<String>>(field).unwrap_or_default(),
     );
     let touches = match name {
-        "Bash" | "PowerShell" | "Monitor" | "Shell" | "run_shell_command" | "shell"
-        | "local_shell" | "exec_command" | "shell_command" => {
+        _ if super::hosts().any(|host| host.shell_tools.contains(&name)) => {
             let words =
                 || shlex::try_join(list("command").iter().map(String::as_str)).unwrap_or_default();
             let dir = first_text(

@@ -11,6 +11,7 @@ pub mod evidence;
 pub mod fleet;
 pub mod git;
 pub mod guarding;
+pub mod halt;
 pub mod history;
 pub mod import;
 pub mod memory;

@@ -141,6 +141,12 @@ pub struct Call {
     pub recorded: AtomicBool,
 }
 
+/// Taken for reading much of the log, so that such reads leave threads for hooks and searches.
+pub async fn turn_to_scan() -> impl Sized + Send + 'static {
+    static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(3);
+    TURNS.acquire().await
+}
+
 impl Call {
     pub fn event(&self, kind: EventKind, body: &Value) -> NewEvent {
         let event = NewEvent::new(kind, self.caller.actor(&self.place), body);

@@ -62,3 +62,11 @@ pub fn read_input(bytes: &mut Vec<u8>, patience: Duration) -> io::Result<usize> 
     bytes.reserve(INPUT_CHUNK);
     Ok(rustix::io::read(&input, rustix::buffer::spare_capacity(bytes))?)
 }
+
+/// Each program of that name in the absolute folders of `search`, which is like `PATH`.
+pub fn find_programs(search: &str, name: &str) -> impl Iterator<Item = std::path::PathBuf> {
+    let files = std::env::split_paths(search)
+        .filter(|folder| folder.is_absolute())
+        .map(move |folder| folder.join(name));
+    files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && is_executable(&file)))
+}

@@ -14,6 +14,7 @@ use super::setup::Setup;
 use crate::index::json::fingerprint;
 use crate::managers::Caller;
 use crate::managers::approvals::{self, TOKEN_ARGUMENT};
+use crate::managers::halt;
 use crate::managers::projects::Place;
 use crate::policy::guard::{self, Finding, Own};
 use crate::policy::paths;
@@ -186,11 +187,10 @@ impl Gate<'_> {
         if self.tool.native && self.tool.read_only {
             return Ok(());
         }
-        let Some(halt) = approvals::halt_of(&self.session.server.services.store, self.caller)?
-        else {
+        let Some(halt) = halt::halt_of(&self.session.server.services.store, self.caller)? else {
             return Ok(());
         };
-        refuse("halt", approvals::halt_notice(&halt))
+        refuse("halt", halt::halt_notice(&halt))
     }
 
     /// A child that can reach files must not be a way to our keys, store or policy.

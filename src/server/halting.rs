@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::operator::overseen;
 use super::session::Session;
+use crate::managers::fleet;
+use crate::managers::halt;
 use crate::managers::history::{Filter, HistoryArgs, Viewpoint};
 use crate::managers::tool::ToolError;
-use crate::managers::{approvals, fleet};
 use crate::store::{StoreError, TenantId, View};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,10 +36,9 @@ pub(super) async fn set(
     let (store, caller) = (&server.services.store, order.caller.unwrap_or_default());
     let is_known = store.read(|view| is_known(view, session.tenant, &caller))?;
     let halt = is_on.then_some(order.reason);
-    let changed =
-        store.write(move |tx| approvals::set_halt(tx, &actor, &caller, halt.clone())).await?;
+    let changed = store.write(move |tx| halt::set_halt(tx, &actor, &caller, halt.clone())).await?;
     let own = store.read(|view| view.halt(TenantId::LOCAL))?;
-    approvals::publish_halt(&server.home, own.as_ref()).map_err(StoreError::from)?;
+    halt::publish_halt(&server.home, own.as_ref()).map_err(StoreError::from)?;
     server.services.scripts.announce();
     fleet::follow_halt(&server.services).await?;
     Ok(Outcome { changed, is_known, standing: store.read(|view| standing(session, view))? })

@@ -11,9 +11,10 @@ use super::session::{Session, capped};
 use crate::config::HookSettings;
 use crate::index::json::fingerprint;
 use crate::managers::claims::{self, Edit};
+use crate::managers::halt;
 use crate::managers::sessions::{Hook, OpenCall, Recorder, Reply, Report, Step};
 use crate::managers::tool::{Effect, ToolError};
-use crate::managers::{Caller, Holder, approvals};
+use crate::managers::{Caller, Holder};
 use crate::platform::Process;
 use crate::policy::redact::Redactor;
 use crate::rpc::Object;
@@ -104,13 +105,13 @@ pub(super) async fn answer(session: &Arc<Session>, mut report: Report) -> Result
     let halt = own
         .site
         .as_ref()
-        .map(|_| approvals::halt_of(&server.services.store, &own))
+        .map(|_| halt::halt_of(&server.services.store, &own))
         .transpose()?
         .flatten();
     let reply = Hook { call, recorder, settings: HookSettings::from_environment(env), report }
         .answer()
         .await?;
-    Ok(Reply { halt: halt.as_ref().map(approvals::halt_notice), ..reply })
+    Ok(Reply { halt: halt.as_ref().map(halt::halt_notice), ..reply })
 }
 
 fn hook_caller(session: &Session, report: &Report, relay: Option<&Session>) -> Caller {

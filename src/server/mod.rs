@@ -25,6 +25,7 @@ mod scripts;
 mod session;
 mod setup;
 mod skills;
+pub mod status;
 mod toolbox;
 mod webhooks;
 mod workspace;
@@ -45,7 +46,8 @@ use self::workspace::Workspaces;
 use crate::config::{Environment, Home, HttpSettings, Retention};
 use crate::index::{Index, Meaning};
 use crate::managers::access::Principal;
-use crate::managers::{Services, approvals, claims, evidence, fleet, memory};
+use crate::managers::halt;
+use crate::managers::{Services, claims, evidence, fleet, memory};
 use crate::platform::{self, EndSignals, Listener};
 use crate::policy::paths;
 use crate::policy::rate::Buckets;
@@ -73,6 +75,10 @@ pub enum ServeError {
 
 pub fn is_native(tool: &str) -> bool {
     registry::find(tool).is_some()
+}
+
+pub fn native_names() -> impl Iterator<Item = &'static str> {
+    registry::TOOLS.iter().map(|tool| tool.name)
 }
 
 /// A native tool as `tools/list` shows it.
@@ -118,7 +124,7 @@ pub async fn serve(home: Home, options: Options, ready: impl FnOnce()) -> Result
     let store = Store::open(&home.store())?;
     let (index, follower) = Index::start(store.clone(), home.index())?;
     if let Some(halt) = store.read(|view| view.halt(TenantId::LOCAL))? {
-        let _ = approvals::publish_halt(&home, Some(&halt));
+        let _ = halt::publish_halt(&home, Some(&halt));
     }
     let listener = listen(&home)?;
     let workspaces = Arc::new(Workspaces::default());

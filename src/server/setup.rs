@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::registry;
 use super::session::Session;
 use super::workspace::Workspace;
 use crate::config::{Environment, PluginFiles, Settings, base_environment, plugins_folder};
@@ -118,7 +117,7 @@ impl Session {
             config: &workspace.config,
             env: &env,
             settings: &settings,
-            native_names: &registry::TOOLS.iter().map(|tool| tool.name).collect::<Vec<_>>(),
+            native_names: &super::native_names().collect::<Vec<_>>(),
             actor: &self.actor_without_project(),
             dir: self.children_dir(),
             store: &self.server.services.store,

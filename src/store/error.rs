@@ -19,8 +19,6 @@ pub enum StoreError {
     Full(Arc<io::Error>),
     #[error("the store cannot be read or written: {0}")]
     Io(Arc<io::Error>),
-    #[error("the change was made, but may not outlast a crash: {0}")]
-    Unsynced(String),
     #[error("the store is closing; nothing was stored. Try again")]
     Closed,
 }

@@ -169,25 +169,18 @@ impl Batch {
     ) -> Result<Option<Seq>, StoreError> {
         loop {
             let (mut spoiled, mut head) = (None, None);
-            let committed = file.transact(|tx| {
+            file.transact(|tx| {
                 tx.is_terse = file.is_terse.load(Ordering::Relaxed);
                 spoiled = self.apply(tx, queue)?;
                 self.syncing_since = Some(Instant::now());
                 file.syncing.notify_waiters();
                 file.restricted.fetch_or(tx.restricts, Ordering::SeqCst);
-                head = tx.head;
+                head = tx.head.map(|head| head.seq);
                 Ok(spoiled.is_none() && tx.changes > 0)
-            });
-            if let Err(error) = committed {
-                // A commit that fails at its last sync may stand all the same. One more puts it on disk.
-                if !head.is_some_and(|head| file.read(|view| view.holds(head)).unwrap_or(false)) {
-                    return Err(error);
-                }
-                file.transact(|_| Ok(true)).map_err(|error| StoreError::Unsynced(error.cause()))?;
-            }
+            })?;
             match spoiled.map(|at| self.work.remove(at)) {
                 Some(Work::Change(failed)) => failed.finish(Ok(())),
-                _ => return Ok(head.map(|head| head.seq)),
+                _ => return Ok(head),
             }
         }
     }

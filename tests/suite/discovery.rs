@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::{NATIVE, NATIVE_LISTED, Sandbox, each, eventually};
+use crate::harness::{NATIVE_LISTED, Sandbox, each, eventually, native_count};
 use crate::mock::{Mock, client_with, configure, hinted, names, tool, tools};
 
 /// Children of 3, 154 and 1 tools.
@@ -57,15 +57,15 @@ fn evokores_modes_and_profiles_work_where_configured() {
         &sandbox,
         &[("TOOL_DISCOVERY_MODE", "legacy"), ("DISCOVERY_PROFILE", "few")],
     ));
-    assert_eq!(all.len(), NATIVE + 158);
+    assert_eq!(all.len(), native_count() + 158);
     let few = names(&mut client_with(&sandbox, &[("DISCOVERY_PROFILE", "few")]));
     assert_eq!(few, ["memory_search", "discover_tools", "describe_tool", "call_tool", "last_z"]);
 
     let mut dynamic = client_with(&sandbox, &[("TOOL_DISCOVERY_MODE", "dynamic")]);
-    assert_eq!(names(&mut dynamic), all[..NATIVE]);
+    assert_eq!(names(&mut dynamic), all[..native_count()]);
     dynamic.call("discover_tools", json!({"query": "currencies"}));
     assert!(dynamic.was_notified("notifications/tools/list_changed"));
-    assert_eq!(names(&mut dynamic)[NATIVE..], ["large_q"]);
+    assert_eq!(names(&mut dynamic)[native_count()..], ["large_q"]);
 
     let mut paged =
         client_with(&sandbox, &[("TOOL_DISCOVERY_MODE", "legacy"), ("TOOL_LIST_PAGINATION", "on")]);

@@ -6,7 +6,7 @@ use std::fs;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::harness::{NATIVE, Sandbox, each, in_checkout, skip, succeeded};
+use crate::harness::{Sandbox, each, in_checkout, native_count, skip, succeeded};
 use crate::mock::{hinted, with_child};
 
 const SKILL: &str = "---
@@ -38,7 +38,7 @@ fn the_site_has_the_running_tools_the_skills_and_the_settings_all_escaped() {
     let (sandbox, _mock) = with_child([hinted("drop", "destructiveHint")]);
     sandbox.write("state/SKILLS/Home Cooking/jam/SKILL.md", SKILL);
     sandbox.write("state/SKILLS/home_cooking/tea/SKILL.md", "Steep it.");
-    assert_eq!(sandbox.json(&["wiki"])[0]["tools"], NATIVE + 1);
+    assert_eq!(sandbox.json(&["wiki"])[0]["tools"], native_count() + 1);
 
     let tool = named(&sandbox, "tools", "tools", "m_drop");
     assert_eq!((&tool["manager"], &tool["destructive"]), (&json!("m"), &json!(true)));

@@ -99,7 +99,7 @@ pub const PAGES: &[&str] = &[
     "POST /api/verify",
 ];
 
-/// The last ones stop the server.
+/// `compact` needs the server stopped, and so comes last.
 pub const COMMANDS: &[&str] = &[
     "status",
     "statusline",

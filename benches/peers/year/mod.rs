@@ -14,7 +14,7 @@ use self::asks::{COMMANDS, HOOKS, PAGES, TOOLS};
 use self::home::Home;
 use crate::corpus::question;
 use crate::gateway::Http;
-use crate::harness::{Client, NATIVE};
+use crate::harness::{Client, native_count};
 use crate::measure::{median_ms_within, private_mb, time};
 use crate::mock::client_with;
 
@@ -27,7 +27,7 @@ type Table = IndexMap<String, Vec<String>>;
 
 /// Each size is in years.
 pub fn report(sizes: &[f64]) {
-    assert_eq!(TOOLS.len(), NATIVE, "every tool has a row");
+    assert_eq!(TOOLS.len(), native_count(), "every tool has a row");
     let mut table = Table::new();
     for &years in sizes {
         let home = Home::after(years);
@@ -66,7 +66,8 @@ fn is_answer(reply: &str) -> bool {
 
 fn tools(home: &Home, note: &mut impl FnMut(String, String)) {
     let mut client = client_with(&home.sandbox, &ADMIN);
-    let mut http = Http::open(home.served.port().parse().unwrap(), "/mcp", "project");
+    let mut http =
+        Http::open(home.served.port().parse().unwrap(), "/mcp", "project").without_streams();
     for (tool, arguments) in TOOLS {
         let frame = format!(
             r#"{{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}}}}}"#
@@ -187,6 +188,9 @@ fn at_rest(home: &Home, note: &mut impl FnMut(String, String)) {
 
 fn commands(home: Home, note: &mut impl FnMut(String, String)) {
     for line in COMMANDS {
+        if *line == "compact" {
+            home.sandbox.ok(&["stop"]);
+        }
         let run = |line: &str| {
             let words = shlex::split(line).unwrap();
             let mut command =

@@ -20,7 +20,7 @@ use super::context::Context;
 use super::link::Link;
 use super::output::warn;
 use super::{Misuse, answer};
-use crate::hooks::Host;
+use crate::hooks::CLAUDE_CODE;
 use crate::hooks::settings::Client;
 use crate::managers::import::{Row, Stored};
 use crate::managers::projects::Site;
@@ -195,7 +195,7 @@ pub(super) fn run(context: &Context, Args { sources }: Args) -> anyhow::Result<E
         source.canonicalize().map_err(|error| Misuse(format!("{}: {error}", source.display())))
     });
     let named: Vec<_> = named.collect::<Result<_, _>>()?;
-    let claude = Client::of(Host::ClaudeCode)
+    let claude = Client::of(&CLAUDE_CODE)
         .folder(&context.scope(false))
         .map(|folder| folder.join("projects"));
     let usual = [

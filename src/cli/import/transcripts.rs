@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Import, entries, time_of};
 use crate::cli::examine::describe;
 use crate::cli::guard;
-use crate::hooks::Host;
+use crate::hooks::CLAUDE_CODE;
 use crate::managers::guarding::Post;
 use crate::managers::import::Row;
 use crate::managers::sessions::{Recorder, Step, ToolUse, own_words};
@@ -77,8 +77,7 @@ impl Transcript {
         time: Time,
     ) -> Vec<Row> {
         let hook = |event: &str, fields: Value| {
-            Host::ClaudeCode
-                .read(&Object::of(Some(&rpc::raw(&fields))).with("hook_event_name", event))
+            CLAUDE_CODE.read(&Object::of(Some(&rpc::raw(&fields))).with("hook_event_name", event))
         };
         match (line["type"].as_str(), block["type"].as_str(), block["text"].as_str()) {
             (Some("user"), _, Some(text))
@@ -188,7 +187,7 @@ impl Import<'_> {
             .map(|dir| dir.canonicalize().unwrap_or(dir))
             .or_else(|| self.context.names_project().then(|| self.context.base_dir()));
         let (mut recorder, is_subagents) = (
-            self.recorder(session, Host::ClaudeCode.name(), dir.as_deref()),
+            self.recorder(session, CLAUDE_CODE.name(), dir.as_deref()),
             name.starts_with("agent-"),
         );
         recorder.actor.agent += &if is_subagents { format!("/{name}") } else { String::new() };
@@ -207,7 +206,7 @@ impl Import<'_> {
             last_message: None,
         };
         if !is_subagents {
-            let start = transcript.recorder.event(EventKind::SessionStart, json!({"client": Host::ClaudeCode.name(), "source": "startup", "transcript": path.to_string_lossy()}));
+            let start = transcript.recorder.event(EventKind::SessionStart, json!({"client": CLAUDE_CODE.name(), "source": "startup", "transcript": path.to_string_lossy()}));
             self.add(transcript.row(session, time, start))?;
         }
         Ok(transcript)

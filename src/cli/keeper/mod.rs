@@ -32,7 +32,7 @@ struct Keeper {
 }
 
 pub(super) fn run(group: u32) -> anyhow::Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    crate::cli::runtime()?.block_on(async {
         let mut keeper = Keeper {
             offspring: Offspring::watch(group)?,
             orders: BufReader::new(pipe::Receiver::from_owned_fd(

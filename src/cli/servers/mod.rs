@@ -18,7 +18,7 @@ use super::output::warn;
 use super::{Misuse, answer};
 use crate::config::{self, ConfigFile, ServerEntry, SettingsFile};
 use crate::hooks::settings::{self, CLIENTS};
-use crate::hooks::{Host, install};
+use crate::hooks::{CLAUDE_CODE, install};
 use crate::platform;
 use crate::server::operator::CONFIRM;
 
@@ -153,7 +153,7 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    crate::cli::runtime()?.block_on(work)
 }
 
 fn entry(context: &Context, args: &AddArgs) -> anyhow::Result<Value> {
@@ -206,7 +206,7 @@ fn is_evokore(entry: &Value) -> bool {
 /// They name a tool by its server, which is evokore once it has been imported.
 fn restricting_rules(context: &Context) -> Vec<String> {
     let files = [false, true].into_iter().filter_map(|in_project| {
-        settings::Client::of(Host::ClaudeCode).hooks_file(&context.scope(in_project))
+        settings::Client::of(&CLAUDE_CODE).hooks_file(&context.scope(in_project))
     });
     let files = files.flat_map(|file| [file.with_file_name("settings.local.json"), file]);
     let lists = files

@@ -39,7 +39,7 @@ pub(super) fn run(context: &Context, args: &Args) -> anyhow::Result<ExitCode> {
     let settings = Settings::read(context)?;
     personas::voice(&settings.voices, None)?;
     platform::create_private_dir(context.home.path())?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::cli::runtime()?;
     // Dropping the runtime ends the player and removes its files.
     runtime.block_on(serve(context, args, settings)).map(|()| ExitCode::SUCCESS)
 }

@@ -63,7 +63,7 @@ impl Source<'_> {
     }
 
     fn is_true(&self, name: &str) -> bool {
-        ["1", "true", "on", "yes"].contains(&self.or(name, "").to_lowercase().as_str())
+        crate::config::is_yes(self.given(name))
     }
 
     fn key(&self, name: &str) -> Result<String, Misuse> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::percent;
 use crate::managers::history::{Filter, HistoryArgs, Viewpoint};
-use crate::managers::tool::{Call, Effect, Tool, ToolError};
+use crate::managers::tool::{Call, Effect, Tool, ToolError, turn_to_scan};
 use crate::store::{EventKind, Seq, Time};
 
 /// From this many calls of one tool in a row, the agent may be stuck.
@@ -43,7 +43,9 @@ async fn sessions(
     );
     let (place, wanted) =
         (call.place.clone(), period.project_filter.unwrap_or_default().to_lowercase());
+    let turn = turn_to_scan().await;
     let sessions = call.in_background(move |services| {
+        let _turn = turn;
         services.store.read(|view| {
             let args = HistoryArgs { since: Some(since.to_string()), ..HistoryArgs::default() };
             let kinds = [

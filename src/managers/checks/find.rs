@@ -180,8 +180,9 @@ fn python(kind: Kind, dir: &Path, env: &Environment) -> Option<Suite> {
     let python = venv.as_ref().map_or("python3".into(), |bin| bin.join("python"));
     let python = python.to_string_lossy();
     let on_path = venv.is_none()
-        && std::env::split_paths(env.get("PATH").map_or("", String::as_str))
-            .any(|folder| folder.join("pytest").is_file());
+        && env.get("PATH").is_some_and(|search| {
+            crate::platform::find_programs(search, "pytest").next().is_some()
+        });
     // Where pytest is wanted but absent, its error says more than unittest finding nothing.
     let uses_pytest = on_path
         || venv.as_ref().is_some_and(|bin| bin.join("pytest").is_file())

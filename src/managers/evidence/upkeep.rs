@@ -62,6 +62,10 @@ pub async fn sign_regularly(services: &Services, also: impl AsyncFn()) {
         if let Err(error) = sign(services).await {
             tracing::error!("the log could not be signed: {error}");
         }
+        if head.has_changed().is_ok_and(|is_busy| !is_busy) {
+            // What a large reply has needed would otherwise stay with an idle server.
+            tokio::task::spawn_blocking(crate::platform::release_free_memory);
+        }
     }
 }
 

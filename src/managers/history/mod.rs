@@ -12,7 +12,7 @@ use serde_json::Value;
 pub use self::filter::{Filter, Viewpoint};
 pub use self::runs::Run;
 pub use self::telling::{call_text, told};
-use super::tool::{Call, Effect, Tool, ToolError};
+use super::tool::{Call, Effect, Tool, ToolError, turn_to_scan};
 use crate::rpc::{Object, Raw};
 use crate::store::{EventKind, Time};
 
@@ -138,7 +138,9 @@ impl Tool for HistorySearch {
         let _ = call.services.store.flush().await;
         let (caller, place) = (call.caller.clone(), call.place.clone());
         let limit = args.limit.unwrap_or(50).min(MAX_EVENTS);
+        let turn = turn_to_scan().await;
         let events = call.in_background(move |services| {
+            let _turn = turn;
             let (scopes, user_home) = (Some(vec![place.scope]), caller.user_home.as_deref());
             let from = Viewpoint { tenant: caller.tenant, scopes, dir: &place.dir, user_home };
             services.store.read(|view| {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{NOT_OPEN, refusal};
-use crate::managers::approvals::halt_notice;
+use crate::managers::halt::halt_notice;
 use crate::managers::tool::Call;
 use crate::policy::redact::Redactor;
 use crate::store::{EventKind, NewEvent, Seq, StoreError};

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{Fault, Live};
 use crate::managers::approvals::{self, Request};
 use crate::managers::discovery::{self, Offered};
+use crate::managers::halt;
 use crate::managers::sessions::clip;
 use crate::managers::tool::{Call, Effect, Prose, Tool, ToolError};
 use crate::rpc::{self, Raw};
@@ -140,8 +141,8 @@ impl Tool for Execute {
                 "code",
                 format!("must have from 1 to {MAX_CODE_CHARS} characters"),
             ));
-        } else if let Some(halt) = approvals::halt_of(&call.services.store, &call.caller)? {
-            return Err(ToolError::refusal(approvals::halt_notice(&halt)));
+        } else if let Some(halt) = halt::halt_of(&call.services.store, &call.caller)? {
+            return Err(ToolError::refusal(halt::halt_notice(&halt)));
         } else if call.services.scripts.live.lock().len() >= MAX_UNFINISHED {
             return Err(ToolError::refusal(format!(
                 "{MAX_UNFINISHED} scripts are running or paused. Wait for some to end."

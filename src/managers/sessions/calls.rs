@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Hook, Outcome, Reply, ToolUse};
 use crate::managers::claims::{self, Edit};
+use crate::managers::halt;
 use crate::managers::tool::ToolError;
 use crate::managers::{Caller, approvals, git, operations};
 use crate::policy::guard::{Finding, Level};
@@ -128,10 +129,10 @@ impl Hook {
     ) -> Result<Option<(String, String)>, ToolError> {
         let (caller, services) = (&self.call.caller, &self.call.services);
         // The guard knows only its own machine's halt, and none that names a caller.
-        if let Some(halt) = approvals::halt_of(&services.store, caller)?
+        if let Some(halt) = halt::halt_of(&services.store, caller)?
             .filter(|_| tool.is_work() && (caller.site.is_some() || !services.home.halt().exists()))
         {
-            return Ok(Some(("halt".into(), approvals::halt_notice(&halt))));
+            return Ok(Some(("halt".into(), halt::halt_notice(&halt))));
         }
         if self.settings.enforces && tool.is_work() && operations::open(services, caller)?.is_none()
         {

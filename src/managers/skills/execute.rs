@@ -277,12 +277,9 @@ async fn gather(stream: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> 
 impl Job<'_> {
     fn find(&self, program: &str) -> Option<PathBuf> {
         // A version manager's stub would need the user's home.
-        let folders = std::env::split_paths(&self.settings.path)
-            .filter(|folder| folder.is_absolute() && !folder.ends_with("shims"));
-        folders
-            .chain(["/usr/bin".into(), "/bin".into()])
-            .map(|folder| folder.join(program))
-            .find(|path| path.is_file())
+        let search = format!("{}:/usr/bin:/bin", self.settings.path);
+        platform::find_programs(&search, program)
+            .find(|file| !file.with_file_name("").ends_with("shims"))
     }
 
     fn engine(&self) -> Option<Command> {

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use crate::config::{Environment, Webhook, closest, expand};
+use crate::config::{Environment, Webhook, closest, expand, is_yes};
 use crate::managers::notices::EVENTS;
 use crate::store::TenantId;
 
@@ -77,10 +77,6 @@ fn text<'e>(variables: &'e Environment, name: &str) -> Option<&'e str> {
 }
 
 /// What sends data away takes a plain yes.
-fn is_on(variables: &Environment, name: &str) -> bool {
-    text(variables, name).is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
-}
-
 impl Source<'_> {
     pub(super) fn endpoints(&self) -> Vec<Endpoint> {
         let listed = self.webhooks.iter().enumerate().map(|(at, entry)| {
@@ -110,14 +106,14 @@ impl Source<'_> {
             url: url.ok_or_else(|| Unusable::Url(setting.into()))?,
             secret: None,
             headers: HeaderMap::new(),
-            allows_private: is_on(self.server_variables, "EVOKORE_WEBHOOKS_ALLOW_PRIVATE"),
+            allows_private: is_yes(self.server_variables.get("EVOKORE_WEBHOOKS_ALLOW_PRIVATE")),
             feed,
             interval: Duration::ZERO,
         })
     }
 
     fn listed(&self, Webhook { url, events, secret }: Webhook) -> Result<Target, Unusable> {
-        if !is_on(self.server_variables, "EVOKORE_WEBHOOKS_ENABLED") {
+        if !is_yes(self.server_variables.get("EVOKORE_WEBHOOKS_ENABLED")) {
             return Err(Unusable::Off);
         }
         if let Some(wrong) = events.iter().find(|name| *name != "*" && !EVENTS.contains(&&***name))
@@ -140,7 +136,7 @@ impl Source<'_> {
     }
 
     fn export(&self, switch: &str, feed: Feed, least_ms: u64) -> Option<Result<Target, Unusable>> {
-        is_on(self.variables, switch).then(|| {
+        is_yes(self.variables.get(switch)).then(|| {
             let url = format!("{switch}_URL");
             let ms = self.number(&format!("{switch}_INTERVAL_MS")).unwrap_or(EXPORT_INTERVAL_MS);
             Ok(Target {
@@ -162,7 +158,7 @@ impl Source<'_> {
 
     fn traces(&self) -> Option<Result<Target, Unusable>> {
         let given = |name: &'static str| Some((name, text(self.variables, name)?));
-        if is_on(self.variables, "OTEL_SDK_DISABLED")
+        if is_yes(self.variables.get("OTEL_SDK_DISABLED"))
             || text(self.variables, "OTEL_TRACES_EXPORTER") == Some("none")
         {
             return None;

@@ -73,6 +73,7 @@ struct State {
     child: Option<Arc<Child>>,
     /// The latest connection, for its output.
     peer: Option<Arc<Peer>>,
+    /// Made from `stored` when it is first needed, which for most commands is never.
     catalogue: Option<Arc<Catalogue>>,
     stored: Option<StoredCatalogue>,
     /// How often it has said that its tools have changed, and how many of those are heeded.
@@ -102,14 +103,12 @@ impl Slot {
             .ok()
             .flatten()
             .filter(|stored| stored.entry == spec.entry && spec.launch.is_ok());
-        let catalogue =
-            stored.as_ref().map(|stored| Arc::new(Catalogue::new(stored, &spec.naming)));
         let redactor = spec
             .launch
             .as_ref()
             .map(|launch| Redactor::knowing(&launch.own_values).and(&launch.filled_in));
         let redactor = Arc::new(redactor.unwrap_or_default());
-        let state = Mutex::new(State { catalogue, stored, ..State::default() });
+        let state = Mutex::new(State { stored, ..State::default() });
         let (clients, busy, tools_changed, retired) = Default::default();
         Arc::new(Self {
             spec,
@@ -166,7 +165,11 @@ impl Slot {
 
     /// What it offers: as it last said, in this run or an earlier one.
     pub fn catalogue(&self) -> Option<Arc<Catalogue>> {
-        self.state.lock().catalogue.clone()
+        let State { catalogue, stored, .. } = &mut *self.state.lock();
+        let stored = stored.as_ref()?;
+        Some(Arc::clone(
+            catalogue.get_or_insert_with(|| Catalogue::new(stored, &self.spec.naming).into()),
+        ))
     }
 
     pub(in crate::proxy) fn clients(&self) -> Vec<Arc<Client>> {

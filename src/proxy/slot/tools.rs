@@ -1,12 +1,11 @@
 //! Keeping a child's catalogue current, in the store and for its clients.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Slot;
 use crate::platform;
-use crate::proxy::catalogue::{self, Catalogue};
+use crate::proxy::catalogue;
 use crate::proxy::child::Child;
 use crate::proxy::client::TOOLS_CHANGED;
 use crate::proxy::peer::ChildError;
@@ -120,10 +119,9 @@ impl Slot {
     }
 
     fn adopt(&self, stored: StoredCatalogue) {
-        let catalogue = Arc::new(Catalogue::new(&stored, &self.spec.naming));
         let mut state = self.state.lock();
         let is_same = state.stored.as_ref().is_some_and(|old| old.tools == stored.tools);
-        (state.catalogue, state.stored) = (Some(catalogue), Some(stored));
+        (state.catalogue, state.stored) = (None, Some(stored));
         drop(state);
         if !is_same {
             self.clients().iter().for_each(|client| client.notify_changed(TOOLS_CHANGED));

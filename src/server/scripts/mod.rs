@@ -14,6 +14,7 @@ use self::course::{Course, Stop};
 use self::run::{Charge, Run};
 use super::Server;
 use super::session::Session;
+use crate::managers::halt;
 use crate::managers::scripts::journal::Journal;
 use crate::managers::scripts::{Code, Fault, Live, Report};
 use crate::managers::tool::Call;
@@ -163,7 +164,7 @@ async fn see_through(run: Arc<Run>) {
     if let Some(mut report) = ending {
         // A call that the halt refuses can end it before the halt itself does.
         if let Some(error) = report.error.as_mut().filter(|_| {
-            approvals::halt_of(&services.store, &run.charge.caller).is_ok_and(|halt| halt.is_some())
+            halt::halt_of(&services.store, &run.charge.caller).is_ok_and(|halt| halt.is_some())
         }) {
             error.code = Code::Suspended;
         }

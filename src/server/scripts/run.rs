@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::course::Stop;
 use crate::config::base_environment;
+use crate::managers::halt;
 use crate::managers::scripts::journal::Journal;
 use crate::managers::scripts::{Code, Live};
 use crate::managers::tool::Call;
-use crate::managers::{Caller, Services, approvals};
+use crate::managers::{Caller, Services};
 use crate::server::Server;
 use crate::server::greeting::{Greeting, Role};
 use crate::server::session::Session;
@@ -110,13 +111,11 @@ impl Run {
     pub async fn interruption(&self) -> Stop {
         let (services, mut halt) = (self.services(), None);
         let is_halted = || {
-            halt = approvals::halt_of(&services.store, &self.charge.caller).unwrap_or_default();
+            halt = halt::halt_of(&services.store, &self.charge.caller).unwrap_or_default();
             halt.is_some()
         };
         self.session.server.stopping.run_until_cancelled(services.scripts.until(is_halted)).await;
-        halt.map_or(Stop::Closing, |halt| {
-            Stop::failed(Code::Suspended, approvals::halt_notice(&halt))
-        })
+        halt.map_or(Stop::Closing, |halt| Stop::failed(Code::Suspended, halt::halt_notice(&halt)))
     }
 
     /// Puts the journal on disk, with a new status and the requests that it waits for if given.

@@ -20,8 +20,7 @@ pub use self::client::Client;
 pub use self::served::{HttpSession, Served};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_evokore");
-/// How many native tools there are, and how many of them the default list has.
-pub const NATIVE: usize = 50;
+/// How many native tools the default list has.
 pub const NATIVE_LISTED: usize = 15;
 /// Only a test that has gone wrong waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -209,4 +208,9 @@ pub fn in_checkout(path: &str) -> PathBuf {
 pub fn node_server(name: &str) -> Option<PathBuf> {
     let script = format!("tests/peers/node_modules/@modelcontextprotocol/{name}/dist/index.js");
     Some(in_checkout(&script)).filter(|script| script.exists())
+}
+
+/// How many native tools there are.
+pub fn native_count() -> usize {
+    evokore::server::native_names().count()
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Client, NATIVE, Sandbox, each, eventually, in_checkout, json_lines};
+use super::{Client, Sandbox, each, eventually, in_checkout, json_lines, native_count};
 use crate::mock::{Mock, client_with, configure, tools};
 
 const DEPTH: usize = 10;
@@ -109,7 +109,9 @@ impl Set {
         );
         // Each mock lists a record whole, so a tool carries its id.
         let mut legacy = client_with(sandbox, &[("TOOL_DISCOVERY_MODE", "legacy")]);
-        eventually("all are listed", || tools(&mut legacy).len() == NATIVE + self.corpus.len());
+        eventually("all are listed", || {
+            tools(&mut legacy).len() == native_count() + self.corpus.len()
+        });
         assert!(tools(&mut sandbox.client()).len() <= 40);
         tools(&mut legacy)
             .into_iter()

@@ -94,8 +94,11 @@ pub(super) async fn state(State(web): State<Arc<Web>>, Signed(who): Signed) -> A
         let pending = live.iter().filter(|approval| approval.verdict == Verdict::Pending).count();
         let halt = view.halt(who.tenant)?;
         let halt = halt.map(|halt| json!({"since": halt.since.to_string(), "reason": halt.reason}));
-        let callers: Vec<_> = view.halted(who.tenant)?.into_iter().filter(|name| !name.is_empty()).collect();
-Ok(Json(json!({"pending": pending, "halt": halt, "haltedCallers": callers, "version": crate::VERSION})))
+        let (mut callers, version) = (view.halted(who.tenant)?, crate::VERSION);
+        callers.retain(|name| !name.is_empty());
+        let state =
+            json!({"pending": pending, "halt": halt, "haltedCallers": callers, "version": version});
+        Ok(Json(state))
     })
     .await
 }

@@ -24,16 +24,21 @@ const MAX_ROWS: usize = 1000;
 static CHECKING: Mutex<()> = Mutex::const_new(());
 
 /// `None` for a result, which is part of its call's row.
-fn event_type(event: &Event) -> Option<String> {
-    Some(match event.kind {
+fn type_of(kind: EventKind) -> Option<String> {
+    Some(match kind {
         EventKind::CallResult => return None,
         EventKind::Call | EventKind::CallRefuse => "tool_call".into(),
-        EventKind::SessionStart if event.details()["resumed"] == true => "session_resume".into(),
+
         EventKind::SessionStart => "session_create".into(),
         EventKind::SessionEnd => "session_expire".into(),
         EventKind::ToolConfirm | EventKind::Skill => "config_change".into(),
         kind => kind.name().replace('.', "_"),
     })
+}
+
+fn event_type(event: &Event) -> Option<String> {
+    let is_resumed = event.kind == EventKind::SessionStart && event.details()["resumed"] == true;
+    if is_resumed { Some("session_resume".into()) } else { type_of(event.kind) }
 }
 
 #[derive(Deserialize)]
@@ -78,10 +83,20 @@ pub(super) async fn summary(
     require(&who, Rank::Admin)?;
     read(&web, move |view| {
         let mut counts = BTreeMap::new();
-        for event in events(view, who.tenant, HistoryArgs::default())?.newest_first(view)? {
-            if let Some(kind) = event_type(&event?) {
-                *counts.entry(kind).or_default() += 1;
+        let filter = events(view, who.tenant, HistoryArgs::default())?;
+        let mut plain = [0; EventKind::ALL.len()];
+        for envelope in view.envelopes_after(Seq::default())? {
+            match envelope? {
+                other if other.actor.scope.tenant != who.tenant => {}
+                start if start.kind == EventKind::SessionStart => {
+                    let kind = filter.read(view, start.seq)?.as_ref().and_then(event_type);
+                    kind.into_iter().for_each(|kind| *counts.entry(kind).or_default() += 1);
+                }
+                envelope => plain[envelope.kind as usize] += 1,
             }
+        }
+        for (&kind, count) in EventKind::ALL.iter().zip(plain).filter(|(_, count)| *count > 0) {
+            type_of(kind).into_iter().for_each(|kind| *counts.entry(kind).or_default() += count);
         }
         Ok(Json(counts))
     })

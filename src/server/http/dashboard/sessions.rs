@@ -15,7 +15,7 @@ use crate::managers::sessions::clip;
 use crate::managers::when;
 use crate::server::http::Web;
 use crate::server::http::auth::Signed;
-use crate::store::{Envelope, EventKind, Seq, TenantId, View};
+use crate::store::{Envelope, EventKind, Scope, Seq, TenantId, View};
 
 const LINE_CHARS: usize = 300;
 const MAX_SESSIONS: usize = 1000;
@@ -70,6 +70,29 @@ fn latest(view: &View, tenant: TenantId) -> Result<Vec<Envelope>, ApiError> {
     Ok(runs::latest(view, Some(&scopes(view, tenant)?), false)?)
 }
 
+/// Leaves out the sessions that are seen not to have the text without reading their events.
+fn drop_unlike(
+    view: &View,
+    tenant: TenantId,
+    all: &mut Vec<Envelope>,
+    text: &str,
+) -> Result<(), ApiError> {
+    let said =
+        runs::intentions(view, &all.iter().map(|last| last.actor.session.0.as_str()).collect())?;
+    let (projects, has) =
+        (view.projects(tenant)?, |own: &String| own.to_lowercase().contains(text));
+    all.retain(|Envelope { actor, .. }| {
+        let is_in = |scope: &Scope| *scope == actor.scope || actor.scope.is_global();
+        has(&actor.session.0)
+            || has(&actor.agent)
+            || projects.iter().any(|(scope, project)| is_in(scope) && has(&project.name))
+            || said
+                .get(&actor.session.0)
+                .is_none_or(|said| said.iter().any(|(_, words)| has(words)))
+    });
+    Ok(())
+}
+
 fn over_http(web: &Web, tenant: TenantId) -> HashSet<String> {
     let clients = web.clients(tenant).into_iter().filter(|client| client.transport == "http");
     clients.map(|client| client.session).collect()
@@ -98,7 +121,12 @@ pub(super) async fn list(
     };
     read(&web, move |view| {
         let mut rows = Vec::new();
-        for last in latest(view, who.tenant)?.iter().take_while(|last| Some(last.time) >= since) {
+        let mut all = latest(view, who.tenant)?;
+        all.retain(|last| Some(last.time) >= since);
+        if !text.is_empty() {
+            drop_unlike(view, who.tenant, &mut all, &text)?;
+        }
+        for last in &all {
             let id = &last.actor.session.0;
             let kind = if http.contains(id) { "http" } else { "hook" };
             if rows.len() >= wanted.limit.unwrap_or(usize::MAX).min(MAX_SESSIONS) {

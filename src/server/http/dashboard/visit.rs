@@ -12,7 +12,7 @@ use super::error::ApiError;
 use crate::managers::access::{Principal, Rank};
 use crate::managers::history::{Filter, HistoryArgs, Viewpoint};
 use crate::managers::projects::Place;
-use crate::managers::tool::{Call, Tool, ToolError};
+use crate::managers::tool::{Call, Tool, ToolError, turn_to_scan};
 use crate::policy::permissions::{Level, Subject};
 use crate::rpc::{self, Object, Raw};
 use crate::server::http::Web;
@@ -52,8 +52,10 @@ pub(super) async fn read<T: Send + 'static>(
     web: &Web,
     work: impl FnOnce(&View) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
-    let store = web.server.services.store.clone();
-    tokio::task::spawn_blocking(move || store.read(work)).await.map_err(|_| ToolError::Internal)?
+    let (store, turn) = (web.server.services.store.clone(), turn_to_scan().await);
+    tokio::task::spawn_blocking(move || (store.read(work), turn).0)
+        .await
+        .map_err(|_| ToolError::Internal)?
 }
 
 pub(super) fn global(tenant: TenantId) -> Scope {
