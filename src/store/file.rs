@@ -1,8 +1,8 @@
 //! The store's file in the server: creating it, vetting it, and reopening it after a failed write.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
+use std::{fs, io};
 
 use parking_lot::RwLock;
 use redb::ConcurrencyMode;
@@ -11,7 +11,7 @@ use super::codec::{Key, Record};
 use super::error::{catch_damage, from_redb};
 use super::reader::snapshot;
 use super::tables::Table;
-use super::{Reader, StoreError, Tx, View};
+use super::{Cursor, Reader, StoreError, Tx, View};
 
 const FORMAT: u32 = 1;
 /// The system's page cache does the rest, and does not count against the server's memory.
@@ -95,17 +95,34 @@ impl StoreFile {
         if !matches!(*self.state.read(), State::Writable(_)) {
             self.reopen()?;
         }
+        let mut committing = None;
+        let work =
+            |tx: &mut Tx| work(tx).inspect(|&commit| committing = tx.head.filter(|_| commit));
         let result = match &*self.state.read() {
             State::Writable(database) => catch_damage(|| transact(database, work)),
             _ => Err(StoreError::Closed),
         };
-        // After an I/O error redb refuses even reads until it is reopened.
-        if result.is_err()
-            && let Err(error) = self.reopen()
-        {
-            tracing::warn!("the store is read-only for now: {error}");
+        result.or_else(|error| self.recover(error, committing))
+    }
+
+    /// After an I/O error redb refuses even reads until it is reopened. A commit that failed in its
+    /// last sync may stand all the same, which its last event shows.
+    fn recover(&self, error: StoreError, committing: Option<Cursor>) -> Result<(), StoreError> {
+        let reopened = self
+            .reopen()
+            .inspect_err(|error| tracing::warn!("the store is read-only for now: {error}"));
+        let (Some(head), StoreError::Full(cause) | StoreError::Io(cause)) = (committing, &error)
+        else {
+            return Err(error);
+        };
+        match self.read(|view| view.holds(head)) {
+            Ok(false) => Err(error),
+            // Opening for writing has written the header again, and synced it.
+            Ok(true) if reopened.is_ok() => Ok(()),
+            _ => Err(io::Error::other(format!(
+                "{cause}, as a change was committed, so its outcome is unknown; check whether it took effect before you repeat it"
+            )).into()),
         }
-        result
     }
 
     fn reopen(&self) -> Result<(), StoreError> {
@@ -137,9 +154,17 @@ fn transact(
     if commit { txn.commit().map_err(from_redb) } else { txn.abort().map_err(from_redb) }
 }
 
+fn open_writable(path: &Path) -> Result<redb::Database, redb::DatabaseError> {
+    #[cfg(test)]
+    if let Some(failing) = super::model::disk::backend(path) {
+        return builder().create_with_backend(failing);
+    }
+    builder().open(path)
+}
+
 /// The best state that the file allows, and why it is not writable.
 fn open_state(path: &Path) -> (State, Result<(), StoreError>) {
-    match catch_damage(|| builder().open(path).map_err(from_redb)) {
+    match catch_damage(|| open_writable(path).map_err(from_redb)) {
         Ok(database) => (State::Writable(database), Ok(())),
         Err(error @ StoreError::Full(_)) => {
             (Reader::open(path).map_or_else(State::Unusable, State::ReadOnly), Err(error))
