@@ -111,7 +111,8 @@ pub(super) async fn run(
     for slot in setup.children.owners(&call.name) {
         // An early call waits for its child, and is judged by what the child says now.
         match context.cancelled.run_until_cancelled(slot.running()).await {
-            Some(Ok(_)) => {}
+            Some(Ok(_)) if slot.is_running() => {}
+            Some(Ok(_)) => cause = Some(format!("the server '{}' has just stopped", slot.name())),
             Some(Err(_)) if slot.is_plugin() && slot.catalogue().is_none() => {
                 broken.push(slot.status())
             }

@@ -20,6 +20,8 @@ mod log;
 mod log_index;
 mod marks;
 pub mod merkle;
+#[cfg(test)]
+mod model;
 mod notes;
 mod operations;
 mod overlay;

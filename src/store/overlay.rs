@@ -17,6 +17,8 @@ const BLOCK: usize = 4096;
 #[derive(Debug)]
 pub(super) struct Overlay {
     file: File,
+    /// As it was at the start. A server changes it before it reuses any page.
+    header: Vec<u8>,
     state: RwLock<State>,
 }
 
@@ -30,16 +32,28 @@ struct State {
 }
 
 impl Overlay {
-    pub fn new(file: File) -> io::Result<Self> {
+    pub fn new(file: File, header: &[u8]) -> io::Result<Self> {
         let len = file.metadata()?.len();
-        Ok(Self { file, state: RwLock::new(State { len, file_len: len, blocks: BTreeMap::new() }) })
+        Ok(Self {
+            file,
+            header: header.to_vec(),
+            state: RwLock::new(State { len, file_len: len, blocks: BTreeMap::new() }),
+        })
     }
 
     fn read_file(&self, file_len: u64, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let stored = file_len.saturating_sub(offset).min(out.len() as u64);
         let (stored, beyond) = out.split_at_mut(stored as usize);
         beyond.fill(0);
-        platform::read_exact_at(&self.file, stored, offset)
+        platform::read_exact_at(&self.file, stored, offset)?;
+        // redb can abort on pages of another commit, even as it closes, but copes with an error.
+        let mut header = vec![0; self.header.len()];
+        platform::read_exact_at(&self.file, &mut header, 0)?;
+        if header == self.header {
+            Ok(())
+        } else {
+            Err(io::Error::other("a server has changed the store"))
+        }
     }
 }
 

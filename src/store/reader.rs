@@ -121,7 +121,7 @@ fn open_source(path: &Path, check_pages: bool, header: &[u8]) -> Result<Source, 
         Err(DatabaseError::RepairAborted) => {
             let copy = builder
                 .set_concurrency_mode(ConcurrencyMode::ExclusiveWriter)
-                .create_with_backend(Overlay::new(File::open(path)?)?)
+                .create_with_backend(Overlay::new(File::open(path)?, header)?)
                 .map_err(from_redb)?;
             Ok(Source::Repaired { copy, header: header.to_vec() })
         }

@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use tokio::sync::{oneshot, watch};
 
 use super::file::StoreFile;
-use super::{NewEvent, Seq, StoreError, Time, Tx};
+use super::{Cursor, NewEvent, Seq, StoreError, Time, Tx};
 
 /// Leaves time for the commit within the 50 ms that an observation may take to reach the disk.
 const OBSERVATION_DELAY: Duration = Duration::from_millis(40);
@@ -75,6 +75,8 @@ pub(super) struct Observation {
     own: Option<Mark>,
     subject: Option<Mark>,
     event: LazyLock<NewEvent, Box<dyn FnOnce() -> NewEvent + Send>>,
+    /// Where it was last put. A commit that reported failure may have stored it.
+    placed: Option<Cursor>,
 }
 
 impl Observation {
@@ -83,15 +85,27 @@ impl Observation {
         subject: Option<Mark>,
         event: impl FnOnce() -> NewEvent + Send + 'static,
     ) -> Self {
-        Self { time: Time::now(), own, subject, event: LazyLock::new(Box::new(event)) }
+        Self {
+            time: Time::now(),
+            own,
+            subject,
+            event: LazyLock::new(Box::new(event)),
+            placed: None,
+        }
     }
 
-    fn apply(&self, tx: &mut Tx) -> Result<(), StoreError> {
+    fn apply(&mut self, tx: &mut Tx) -> Result<(), StoreError> {
+        if let Some(placed) = self.placed
+            && tx.holds(placed)?
+        {
+            return Ok(());
+        }
         let mut event = self.event.clone();
         let subject = self.subject.as_ref().map(|mark| Seq(mark.0.load(Ordering::Relaxed)));
         event.subjects.extend(subject.filter(|&seq| seq != Seq::default()));
         tx.now = self.time;
         let seq = tx.append(event)?;
+        self.placed = tx.head;
         self.own.iter().for_each(|mark| mark.0.store(seq.0, Ordering::Relaxed));
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 mod approvals;
 mod binding;
+#[cfg(target_os = "linux")]
+mod chaos;
 mod checks;
 mod claims;
 mod config;
@@ -12,6 +14,8 @@ mod dialects;
 mod discovery;
 mod docs;
 mod drift;
+#[cfg(target_os = "linux")]
+mod endurance;
 mod evidence;
 mod faults;
 mod fleet;
@@ -46,6 +50,8 @@ mod server;
 mod setup;
 mod sign_in;
 mod skills;
+#[cfg(target_os = "linux")]
+mod soak;
 mod telemetry;
 mod transfer;
 mod voice;

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::{BINARY, Client, Sandbox, succeeded};
+use super::{Client, Sandbox, succeeded};
 
 #[derive(Clone)]
 pub struct Agent<'a> {
@@ -117,7 +117,7 @@ impl Agent<'_> {
 
     /// The MCP connection of this session.
     pub fn relay(&self) -> Client {
-        let mut relay = self.sandbox.program(BINARY);
+        let mut relay = self.sandbox.program(&self.sandbox.binary);
         Client::start(
             relay
                 .env("CLAUDE_CODE_SESSION_ID", self.session)

@@ -94,6 +94,20 @@ impl Client {
         self.request("tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
+    /// The whole reply; `None` if the program ends or hangs first.
+    pub fn call_unless_gone(&mut self, tool: &str, arguments: Value) -> Option<Value> {
+        let params = json!({"name": tool, "arguments": arguments});
+        self.last_id += 1;
+        let call =
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": "tools/call", "params": params});
+        self.stream.get_ref().write_all(format!("{call}\n").as_bytes()).ok()?;
+        let mut frames =
+            (&mut self.stream).lines().map_while(|line| line.ok()?.parse::<Value>().ok());
+        frames
+            .find(|frame| frame.get("id").is_some())
+            .inspect(|reply| assert_eq!(reply["id"], call["id"]))
+    }
+
     /// The structured result of a call that must succeed.
     pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
         let mut reply = self.try_call(tool, arguments);

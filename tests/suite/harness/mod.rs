@@ -31,6 +31,7 @@ pub struct Sandbox {
     pub home: PathBuf,
     /// Where clients and commands start.
     pub project: PathBuf,
+    pub binary: PathBuf,
     _scratch: tempfile::TempDir,
 }
 
@@ -42,6 +43,7 @@ impl Sandbox {
             home: root.join("state"),
             project: root.join("project"),
             root,
+            binary: BINARY.into(),
             _scratch: scratch,
         };
         sandbox.folder("project");
@@ -86,7 +88,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(&self.binary);
         command.args(args).stdin(Stdio::null());
         command
     }
@@ -128,7 +130,7 @@ impl Sandbox {
     }
 
     pub fn client_in(&self, dir: &Path) -> Client {
-        Client::start(self.program(BINARY).current_dir(dir).stderr(Stdio::null()))
+        Client::start(self.program(&self.binary).current_dir(dir).stderr(Stdio::null()))
     }
 
     pub fn status(&self) -> Value {
