@@ -48,8 +48,6 @@ pub fn host_named(name: &str) -> Result<Host, String> {
 
 /// A hook's input, in any dialect.
 pub struct Event {
-    /// As the host calls it.
-    pub name: String,
     pub session: Option<String>,
     pub dir: Option<String>,
     pub project_dir: Option<String>,
@@ -81,7 +79,6 @@ impl Dialect {
         let id = first_text(input, &["agent_id", "subagent_id"]);
         let kind = first_text(input, &["agent_type", "subagent_type"]).unwrap_or("subagent".into());
         Some(Event {
-            name,
             session: first_text(input, &["conversation_id", "session_id"]),
             dir: first_text(input, &["cwd"]),
             project_dir: input

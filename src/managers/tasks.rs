@@ -114,7 +114,7 @@ impl Tool for Tasks {
             changed = Some(store.write(move |tx| change(tx, action, &args, event.clone())).await?);
             call.mark_recorded();
         }
-        Ok(store.read(|view| list(view, scope, all, changed))?)
+        Ok(store.read(|view| list(view, scope, all, changed.clone()))?)
     }
 }
 

@@ -160,13 +160,14 @@ pub fn prepare_for_serving() -> io::Result<()> {
 }
 
 /// By default glibc returns each large buffer to the system at once, and a large frame then costs
-/// more in page faults than in parsing.
+/// more in page faults than in parsing. Each arena keeps that much, so there are few.
 pub fn reuse_large_buffers() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it has no preconditions.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
     }
 }
 

@@ -25,7 +25,7 @@ pub use self::client::{
 pub use self::era::{Era, meta};
 pub use self::http::routing_fields;
 pub use self::listing::make_item_valid;
-pub use self::login::{Account, Authorization, Grant, LoginError, Logins, Wishes};
+pub use self::login::{Account, Authorization, Grant, Logins, Wishes};
 use self::names::Naming;
 pub use self::names::{NATIVE_NAMESPACE, is_keyword, methods, namespaces};
 pub use self::peer::{ChildError, Reply};

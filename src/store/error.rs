@@ -37,7 +37,9 @@ impl From<io::Error> for StoreError {
 /// A function rather than `From`, which would put redb in this module's public interface.
 pub(super) fn from_redb(error: impl Into<redb::Error>) -> StoreError {
     use redb::Error::{Corrupted, Io, TableDoesNotExist, TableTypeMismatch, UpgradeRequired};
-    match error.into() {
+    let error = error.into();
+    IS_STALE.set(IS_STALE.get() || matches!(error, redb::Error::PreviousIo));
+    match error {
         Io(error) => error.into(),
         Corrupted(cause) => StoreError::Damaged(cause),
         error @ (TableDoesNotExist(_) | TableTypeMismatch(_) | UpgradeRequired(_)) => {
@@ -55,6 +57,7 @@ impl StoreError {
 }
 
 thread_local! {
+    static IS_STALE: Cell<bool> = const { Cell::new(false) };
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -77,4 +80,10 @@ pub(super) fn catch_damage<T, E: From<StoreError>>(
     let done = catch_unwind(AssertUnwindSafe(work));
     IS_CATCHING.set(was_catching);
     done.unwrap_or_else(|_| Err(StoreError::Damaged("a page could not be read".into()).into()))
+}
+
+/// Also says whether `work` met a database that has to be reopened, which its own kind of error hides.
+pub(super) fn noting_staleness<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    IS_STALE.set(false);
+    (work(), IS_STALE.get())
 }

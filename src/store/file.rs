@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use redb::ConcurrencyMode;
 
 use super::codec::{Key, Record};
-use super::error::{catch_damage, from_redb};
+use super::error::{catch_damage, from_redb, noting_staleness};
 use super::reader::snapshot;
 use super::tables::Table;
 use super::{Cursor, Reader, StoreError, Tx, View};
@@ -19,6 +19,7 @@ const CACHE_BYTES: usize = 16 << 20;
 /// After a crash, a larger file relies on redb's two-phase commit and is not read through, so
 /// that waiting clients get their server back at once.
 const CHECK_AFTER_CRASH_BYTES: u64 = 64 << 20;
+const MAX_READ_TRIES: u32 = 500;
 
 impl Record for u32 {}
 
@@ -76,14 +77,23 @@ impl StoreFile {
         }
     }
 
+    /// Between a failed write and the reopening, redb refuses reads. `read` then runs again.
     pub fn read<T, E: From<StoreError>>(
         &self,
-        read: impl FnOnce(&View) -> Result<T, E>,
+        mut read: impl FnMut(&View) -> Result<T, E>,
     ) -> Result<T, E> {
-        match &*self.state.read() {
-            State::Writable(database) => snapshot(database, read),
-            State::ReadOnly(reader) => reader.read_once(read),
-            State::Unusable(error) => Err(error.clone().into()),
+        let mut tries = 0;
+        loop {
+            let (result, is_stale) = noting_staleness(|| match &*self.state.read() {
+                State::Writable(database) => snapshot(database, &mut read),
+                State::ReadOnly(reader) => reader.read_once(&mut read),
+                State::Unusable(error) => Err(error.clone().into()),
+            });
+            tries += 1;
+            if result.is_ok() || !is_stale || tries == MAX_READ_TRIES {
+                return result;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
         }
     }
 

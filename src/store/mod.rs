@@ -63,7 +63,6 @@ pub use self::ids::{
     ExecutionId, HolderId, NoteId, ProjectId, Scope, Seq, SessionId, TenantId, Time,
     generate_secret,
 };
-pub use self::inherit::Inheritance;
 pub use self::jobs::{
     Job, JobId, JobState, MAX_OUTPUT_BYTES, Orchestration, Purpose, RunId, Worktree,
 };
@@ -112,10 +111,11 @@ impl Store {
         Ok(Self { file, queue, bell, head, writer })
     }
 
-    /// Reads from one consistent snapshot. Keep it short: a snapshot pins old pages.
+    /// Reads from one consistent snapshot. Keep it short: a snapshot pins old pages. It runs again
+    /// if a failed write gets in its way.
     pub fn read<T, E: From<StoreError>>(
         &self,
-        read: impl FnOnce(&View) -> Result<T, E>,
+        read: impl FnMut(&View) -> Result<T, E>,
     ) -> Result<T, E> {
         self.file.read(read)
     }

@@ -13,10 +13,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::find::{FindError, find};
+pub use self::find::find;
 pub use self::report::{Benchmark, Counts, Report, SuiteReport};
 pub use self::run::run;
-pub use self::scan::{Finding, Scan, ScanError, Severity, scan};
+pub use self::scan::scan;
 
 /// Of failures, benchmarks or findings in one result.
 const MAX_LISTED: usize = 200;

@@ -179,7 +179,7 @@ pub async fn before_commit(
     is_own: impl Fn(&Claim) -> bool,
 ) -> Result<Option<String>, ToolError> {
     let resources = resolve(call, edits).await;
-    let found = call.services.store.read(|view| survey(view, &resources, is_own, None))?;
+    let found = call.services.store.read(|view| survey(view, &resources, &is_own, None))?;
     Ok((!found.conflicts.is_empty()).then(|| name(&found.conflicts)))
 }
 

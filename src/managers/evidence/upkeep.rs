@@ -19,7 +19,7 @@ const ERASURE_BATCH: usize = 1000;
 
 async fn read<T: Send + 'static>(
     store: &Store,
-    work: impl FnOnce(&View) -> Result<T, StoreError> + Send + 'static,
+    work: impl FnMut(&View) -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
     let store = store.clone();
     tokio::task::spawn_blocking(move || store.read(work)).await.unwrap_or(Err(StoreError::Closed))

@@ -52,6 +52,7 @@ pub struct Filter {
 }
 
 /// Where a question is asked from.
+#[derive(Clone)]
 pub struct Viewpoint<'a> {
     pub tenant: TenantId,
     /// `None` for all projects.

@@ -144,7 +144,7 @@ impl Tool for HistorySearch {
             let (scopes, user_home) = (Some(vec![place.scope]), caller.user_home.as_deref());
             let from = Viewpoint { tenant: caller.tenant, scopes, dir: &place.dir, user_home };
             services.store.read(|view| {
-                let filter = Filter::new(view, args, from)?;
+                let filter = Filter::new(view, args.clone(), from.clone())?;
                 Ok(filter.newest_first(view)?.take(limit + 1).collect::<Result<Vec<_>, _>>()?)
             })
         });

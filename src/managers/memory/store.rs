@@ -240,7 +240,7 @@ fn near_repeats(
     let hits = services.index.search(&query, MAX_SIMILAR + 1)?;
     services.store.read(|view| {
         let (mut similar, now) = (Vec::new(), Time::now());
-        for hit in hits {
+        for hit in &hits {
             let live = |note: &Note| note.replaced_at.is_none() && !note.has_expired(now);
             let note = view.note_in(scopes, hit.seq)?.filter(live);
             similar.extend(note.filter(|note| likeness(&ours, &gist(&note.value)) >= NEAR_REPEAT));

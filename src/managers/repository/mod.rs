@@ -10,7 +10,6 @@ mod pull_requests;
 mod status;
 mod worktrees;
 
-pub use self::analysis::{Analysis, analysis};
+pub use self::analysis::analysis;
 pub use self::audit::{Audit, audit, warnings};
 pub use self::cleanup::{Cleanup, Stale};
-pub use self::program::RepositoryError;

@@ -17,9 +17,7 @@ use tokio::sync::{Semaphore, watch};
 
 pub use self::declarations::{COMMON_DECLARATIONS, declare};
 pub use self::fault::{Code, Fault};
-pub use self::tools::{
-    Execute, ExecuteArgs, ExecutionArgs, ExecutionState, Report, Status, ToolsDescribe, ToolsSearch,
-};
+pub use self::tools::{Execute, ExecutionState, Report, ToolsDescribe, ToolsSearch};
 use crate::store::{Actor, ExecutionId, ExecutionStatus, HolderId};
 
 /// How many scripts run at once. The others wait their turn.

@@ -70,7 +70,7 @@ fn live(call: &Call, id: ExecutionId) -> Option<Live> {
 fn status(call: &Call, id: ExecutionId) -> Result<Option<Status>, StoreError> {
     let (live, tenant) = (live(call, id), call.caller.tenant);
     call.services.store.read(|view| {
-        let known = match (view.execution(tenant, id)?.filter(|stored| stored.status.has_ended()), live) {
+        let known = match (view.execution(tenant, id)?.filter(|stored| stored.status.has_ended()), live.clone()) {
             (Some(ended), _) => call.services.sealer.get(view, Seal::Report(tenant, id))?.map(|report| (ended.actor, ended.status, report)),
             (None, live) => live.map(|Live { actor, status, logs, .. }| (actor, status, Report { logs, ..Report::default() })),
         };

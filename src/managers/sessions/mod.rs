@@ -11,7 +11,7 @@ mod report;
 mod standing;
 mod turns;
 
-pub use self::briefing::{Outline, clip, purpose};
+pub use self::briefing::{clip, purpose};
 pub use self::calls::{OpenCall, OpenCalls};
 pub use self::evidence::Evidence;
 pub use self::gaps::Gap;

@@ -61,10 +61,7 @@ impl Slot {
             connection_type: connection_type.into(),
             error_count: state.failures,
             last_ping: state.last_reply.map(|time| time.0),
-            registered_tool_count: state
-                .catalogue
-                .as_ref()
-                .map_or(0, |catalogue| catalogue.tools.len()),
+            registered_tool_count: tools,
             error,
             warning: state.warning.clone(),
             stderr: state.peer.as_ref().map(|peer| peer.output()).unwrap_or_default(),

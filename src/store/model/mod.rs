@@ -155,9 +155,17 @@ impl Trial {
 
 #[tokio::test]
 async fn the_store_agrees_with_a_model_on_a_failing_or_full_disk() {
-    let seeds = std::env::var("EVOKORE_TEST_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    try_seeds(0..2).await;
+}
+
+#[tokio::test]
+#[ignore = "it takes minutes"]
+async fn it_agrees_for_many_seeds() {
+    try_seeds(2..32).await;
+}
+
+async fn try_seeds(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.redb");
         Store::open(&path).unwrap().close().unwrap();

@@ -132,7 +132,7 @@ fn check(view: &View, tenant: TenantId, key: Option<String>) -> Result<Value, Fa
 pub(super) async fn verify(State(web): State<Arc<Web>>, Signed(who): Signed) -> Answer {
     let (turn, home) = (CHECKING.lock().await, web.server.home.clone());
     read(&web, move |view| {
-        let _turn = turn;
+        let _turn = &turn;
         let key = signer(&home).ok().flatten().map(|signer| hex::encode(signer.public_key()));
         let checked = check(view, who.tenant, key);
         Ok(Json(checked.unwrap_or_else(|fault| json!({"ok": false, "fault": fault.to_string()}))))

@@ -50,7 +50,7 @@ pub(super) async fn status(signed: Result<Signed, Response>) -> Json<Value> {
 /// Reads one snapshot, beside the thread that serves sockets.
 pub(super) async fn read<T: Send + 'static>(
     web: &Web,
-    work: impl FnOnce(&View) -> Result<T, ApiError> + Send + 'static,
+    work: impl FnMut(&View) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     let (store, turn) = (web.server.services.store.clone(), turn_to_scan().await);
     tokio::task::spawn_blocking(move || (store.read(work), turn).0)
