@@ -12,6 +12,7 @@ pub fn parse_dotenv(text: &str) -> Environment {
             |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
         if let Some((written, plain)) = line.split_once('=')
             && let name = written.trim().trim_start_matches("export ").trim()
+            && !name.is_empty()
             && is_name(name)
         {
             let value = rest[written.len() + 1..].trim_start_matches([' ', '\t']);
@@ -36,7 +37,7 @@ mod tests {
 
     #[test]
     fn values_are_read_as_node_reads_them() {
-        let text = "# A=0\r\nexport A = two words # note\r\nB=\"x#\\ny\"\r\nC='l1\nD=l2'\nE=pa$s\nF=\nnonsense";
+        let text = "# A=0\r\nexport A = two words # note\r\nB=\"x#\\ny\"\r\nC='l1\nD=l2'\nE=pa$s\nF=\n=nameless\nnonsense";
         let expected =
             [("A", "two words"), ("B", "x#\ny"), ("C", "l1\nD=l2"), ("E", "pa$s"), ("F", "")];
         assert_eq!(

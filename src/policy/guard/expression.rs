@@ -1,27 +1,48 @@
 //! A user's regular expression. A hook lives for a millisecond, so each is compiled only for a
-//! text that has the letters which a match must start with.
+//! text that has some letters which a match must have.
 
 use std::sync::OnceLock;
 
 use fancy_regex::{Expr, Regex, RegexBuilder};
-use regex_syntax::hir::literal::Extractor;
 use serde::Deserialize;
 
 const MAX_BACKTRACKS: usize = 200_000;
 const MAX_COMPILED_BYTES: usize = 2 << 20;
+/// The long s and the Kelvin sign, which match `s` and `k`.
+const FOLDED_TO_ASCII: [&str; 2] = ["\u{17f}", "\u{212a}"];
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "String")]
 pub struct Expression {
     pub source: String,
-    /// In lower case. `None` if a match could start with anything.
-    starts: OnceLock<Option<Vec<Vec<u8>>>>,
+    clues: OnceLock<Option<Vec<String>>>,
     compiled: OnceLock<Result<Regex, String>>,
 }
 
 impl From<String> for Expression {
     fn from(source: String) -> Self {
-        Self { source, starts: OnceLock::new(), compiled: OnceLock::new() }
+        Self { source, clues: OnceLock::new(), compiled: OnceLock::new() }
+    }
+}
+
+/// Words in lower-case ASCII, one of which is in every match. `None` if there are no such words.
+fn clues(expr: &Expr) -> Option<Vec<String>> {
+    fn letters(expr: &Expr) -> Option<String> {
+        let Expr::Literal { val, .. } = expr else { return None };
+        val.is_ascii().then(|| val.to_ascii_lowercase())
+    }
+    match expr {
+        Expr::Group(inner) => clues(inner),
+        Expr::Repeat { child, lo: 1.., .. } => clues(child),
+        Expr::Alt(choices) => Some(choices.iter().map(clues).collect::<Option<Vec<_>>>()?.concat()),
+        Expr::Concat(parts) => parts
+            .chunk_by(|a, b| letters(a).is_some() && letters(b).is_some())
+            .filter_map(|run| match run {
+                [part] => clues(part),
+                word => Some(vec![word.iter().filter_map(letters).collect()]),
+            })
+            .max_by_key(|words| words.iter().map(String::len).min()),
+        _ => Some(vec![letters(expr)?]),
     }
 }
 
@@ -30,36 +51,15 @@ impl Expression {
         Expr::parse_tree(&self.source).map(drop).map_err(|error| error.to_string())
     }
 
-    fn starts(&self) -> Option<Vec<Vec<u8>>> {
-        // An expression with look-around has another syntax, and its own account of its start.
-        if let Expr::Concat(parts) = Expr::parse_tree(&self.source).ok()?.expr
-            && parts.iter().any(|part| matches!(part, Expr::LookAround(..)))
-        {
-            let start = parts.iter().map_while(|part| match part {
-                Expr::Literal { val, .. } => Some(val.to_ascii_lowercase()),
-                _ => None,
-            });
-            return Some(vec![start.collect::<String>().into_bytes()]);
-        }
-        let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
-        let syntax = parser.parse(&self.source).ok()?;
-        let literals = Extractor::new().limit_class(4).extract(&syntax);
-        Some(
-            literals
-                .literals()?
-                .iter()
-                .map(|literal| literal.as_bytes().to_ascii_lowercase())
-                .collect(),
-        )
-    }
-
     /// Whether a match starts at a place that `counts`. `lower` is `text` in lower case. A search
     /// that cannot be finished counts as a match.
     pub fn is_found(&self, text: &str, lower: &[u8], counts: impl Fn(usize) -> bool) -> bool {
-        let starts = self.starts.get_or_init(|| self.starts());
-        if starts.as_ref().is_some_and(|starts| {
-            starts.iter().all(|start| memchr::memmem::find(lower, start).is_none())
-        }) {
+        let clues = self.clues.get_or_init(|| clues(&Expr::parse_tree(&self.source).ok()?.expr));
+        let lacks = |word: &str| memchr::memmem::find(lower, word.as_bytes()).is_none();
+        if clues
+            .as_ref()
+            .is_some_and(|clues| clues.iter().map(String::as_str).chain(FOLDED_TO_ASCII).all(lacks))
+        {
             return false;
         }
         let compiled = self.compiled.get_or_init(|| {
