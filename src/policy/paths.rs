@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::shell::Access;
 
-const MAX_PATH_BYTES: usize = 4096;
+pub(super) const MAX_PATH_BYTES: usize = 4096;
 /// As on Linux; past it a link is taken for an ordinary name.
 const MAX_LINKS: usize = 40;
 
@@ -64,7 +64,10 @@ fn descend_counting(real: &mut PathBuf, path: &Path, links: &mut usize) {
             Component::ParentDir => drop(real.pop()),
             name => {
                 real.push(name);
-                if let Some(target) = real.read_link().ok().filter(|_| *links < MAX_LINKS) {
+                if *links < MAX_LINKS
+                    && real.as_os_str().len() <= MAX_PATH_BYTES
+                    && let Ok(target) = real.read_link()
+                {
                     *links += 1;
                     real.pop();
                     descend_counting(real, &target, links);

@@ -8,6 +8,7 @@ mod places;
 mod rules;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ use super::shell::{self, Access, Command, Hazard, Machine, Scene, Script, Touch}
 use crate::config::Environment;
 
 const MAX_SUBJECT_BYTES: usize = 200;
+/// For looking at the disk. A host lets a command run if its hook takes too long.
+const DISK_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -166,15 +169,25 @@ impl Guard<'_> {
         let is_allowed = |command: &Command| {
             self.rules.allow.iter().any(|pattern| matcher::matches(pattern, command))
         };
+        let mut patience = DISK_PATIENCE;
         for command in
             script.commands.iter().filter(|command| command.machine != Machine::Throwaway)
         {
             let is_exempt = is_allowed(command);
             self.match_command(command, is_exempt, &mut findings);
-            for target in command.touches.iter().flat_map(|touch| self.targets(command, touch)) {
+            let started = Instant::now();
+            let in_time = || started.elapsed() < patience;
+            let touches = command.touches.iter().take_while(|_| in_time());
+            for target in
+                touches.flat_map(|touch| self.targets(command, touch)).take_while(|_| in_time())
+            {
                 self.match_target(&target, command, script, is_exempt, &mut findings);
                 targets.push(target);
             }
+            patience = patience.saturating_sub(started.elapsed());
+        }
+        if patience.is_zero() {
+            findings.add_named(Hazard::TooComplex.rule(), String::new);
         }
         for (hazard, text) in &script.hazards {
             if *hazard != Hazard::Unclear || self.might_destroy(text) {

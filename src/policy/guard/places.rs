@@ -68,10 +68,14 @@ impl Guard<'_> {
                 require_literal_leading_dot: true,
                 ..glob::MatchOptions::new()
             };
-            // Each `*` before the last name would multiply the folders to read.
-            let is_shallow = Path::new(text)
-                .parent()
-                .is_none_or(|folder| folder.to_string_lossy().matches('*').count() < 3);
+            // Each wildcard before the last name would multiply the folders to read.
+            let is_shallow = text
+                .trim_end_matches('/')
+                .rsplit('/')
+                .skip(1)
+                .filter(|name| name.contains(['*', '?', '[']))
+                .count()
+                < 3;
             let found = glob::glob_with(&Path::new(&folder).join(text).to_string_lossy(), options)
                 .ok()
                 .filter(|_| is_shallow);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::options::Options;
 use super::{Access, Touch, Word, is_among};
+use crate::policy::paths::MAX_PATH_BYTES;
 
 /// They show the content of every operand.
 const VIEWERS: &str = "cat tac bat less more most head tail nl od xxd hexdump strings base64 base32 \
@@ -99,16 +100,8 @@ pub(super) fn touches(program: &str, args: &[Word], dir: Option<&Path>) -> Vec<T
                 || mode.contains('c') && !mode.starts_with("--")
                 || options.has("-c --create")
             {
-                let within = |path: &Word| {
-                    options
-                        .value("-C --directory")
-                        .map_or(path.clone(), |folder| beneath(&folder, &path.text))
-                };
-                all.add(
-                    Access::Read,
-                    &options.operands.iter().map(within).collect::<Vec<_>>(),
-                    true,
-                );
+                let paths = all_beneath(options.value("-C --directory"), &options.operands);
+                all.add(Access::Read, &paths, true);
             }
         }
         "curl" | "wget" | "http" | "https" | "xh" => {
@@ -165,12 +158,19 @@ pub(super) fn touches(program: &str, args: &[Word], dir: Option<&Path>) -> Vec<T
 }
 
 fn beneath(folder: &Word, name: &str) -> Word {
-    let path = if name.starts_with('/') {
+    let path = if name.starts_with('/') && name.len() <= MAX_PATH_BYTES {
         name.into()
+    } else if folder.text.len().max(name.len()) > MAX_PATH_BYTES {
+        return Word::unknown("");
     } else {
         format!("{}/{name}", folder.text.trim_end_matches('/'))
     };
     Word { is_glob: folder.is_glob || name.contains(['*', '?']), ..folder.with_text(path) }
+}
+
+fn all_beneath(folder: Option<Word>, paths: &[Word]) -> Vec<Word> {
+    let each = |folder| paths.iter().map(|path| beneath(folder, &path.text)).collect();
+    folder.as_ref().map_or_else(|| paths.to_vec(), each)
 }
 
 fn copies(program: &str, args: &[Word], all: &mut Touches) {
@@ -191,9 +191,10 @@ fn copies(program: &str, args: &[Word], all: &mut Touches) {
     let name = |path: &Word| {
         path.text.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default().to_owned()
     };
+    let new_name = name(&to);
     // A copy under a name as telling as the old one hides nothing.
     let is_renamed = |from: &&Word| {
-        is_remote || !name(&to).starts_with(&name(from)) || is_tree && program != "mv"
+        is_remote || !new_name.starts_with(&name(from)) || is_tree && program != "mv"
     };
     all.add(Access::Read, options.operands.iter().filter(is_renamed), is_tree && program != "mv");
     if program == "mv" || options.has("--remove-source-files") {
@@ -253,14 +254,7 @@ fn edits(program: &str, args: &[Word], all: &mut Touches) {
 fn git(args: &[Word], all: &mut Touches) {
     let global = Options::leading(args, "-C -c --git-dir --work-tree");
     let options = Options::parse(global.after(1), "-s -b -B -m --source --message");
-    let within = |paths: &[Word]| -> Vec<Word> {
-        paths
-            .iter()
-            .map(|path| {
-                global.value("-C").map_or(path.clone(), |folder| beneath(&folder, &path.text))
-            })
-            .collect()
-    };
+    let within = |paths: &[Word]| all_beneath(global.value("-C"), paths);
     match global.first() {
         _ if options.has("--cached -n --dry-run") => {}
         "rm" if options.has("-f --force") => {

@@ -15,6 +15,8 @@ const WRITES: &str =
     "writeFileSync writeFile appendFileSync file_put_contents write_text write_bytes";
 const FETCHES: &str = "urlopen fetch requests file_get_contents";
 const MAX_ARGUMENT_TOKENS: usize = 64;
+/// What is kept of a variable, which one expression can repeat many times.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(PartialEq)]
 pub(in crate::policy) enum Token<'a> {
@@ -118,10 +120,12 @@ impl Walker<'_> {
             let Token::Name(name) = token else { continue };
             let (next, owner) = (tokens.get(at + 1), at.checked_sub(2).map(|owner| &tokens[owner]));
             if matches!(next, Some(Token::Mark('=') | Token::Name("in" | "of"))) {
-                let value = values(&tokens[at + 2..], false, &known).join("/");
-                known.extend(
-                    (!value.is_empty() && self.spend(value.len())).then_some((*name, value)),
-                );
+                let mut value = values(&tokens[at + 2..], false, &known).join("/");
+                if !self.spend(value.len()) {
+                    return;
+                }
+                value.truncate(value.floor_char_boundary(MAX_VALUE_BYTES));
+                known.extend((!value.is_empty()).then_some((*name, value)));
             }
             let args = match next {
                 Some(Token::Mark('(')) => &tokens[at + 2..],
@@ -129,14 +133,14 @@ impl Walker<'_> {
                 _ => continue,
             };
             let [first, all] = [false, true].map(|all| values(args, all, &known));
-            if !self.spend(all.iter().map(String::len).sum()) {
-                return;
-            }
             // `Path(p).read_text()` and `p.unlink()` name the file before the call.
             let receiver = match owner {
                 Some(Token::Name(owner)) => known.get(owner).cloned().into_iter().collect(),
                 _ => last_path.clone(),
             };
+            if !self.spend(all.iter().chain(&receiver).map(String::len).sum()) {
+                return;
+            }
             let on_receiver = name.contains("_text")
                 || name.contains("_bytes")
                 || first.is_empty() && *name == "unlink";

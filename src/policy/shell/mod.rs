@@ -13,6 +13,7 @@ mod syntax;
 mod words;
 mod wrappers;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -86,18 +87,27 @@ fn joined(words: &[Word]) -> Word {
     }
 }
 
+/// What it costs to copy them.
+fn weight(words: &[Word]) -> usize {
+    words.iter().map(|word| word.text.len() + 16).sum()
+}
+
 /// What passes through a pipe, a substitution or a file.
 #[derive(Clone, Debug, Default)]
 struct Flow {
     text: Option<Rc<str>>,
     /// The files that it lists, as patterns, where its text is not known.
-    names: Vec<Word>,
+    names: Rc<[Word]>,
     taint: Taint,
 }
 
 impl Flow {
     fn of(word: &Word) -> Self {
-        Self { text: Some(word.text.as_str().into()), names: Vec::new(), taint: word.taint }
+        Self { text: Some(word.text.as_str().into()), names: Rc::default(), taint: word.taint }
+    }
+
+    fn weight(&self) -> usize {
+        self.text.as_deref().map_or(0, str::len) + weight(&self.names)
     }
 
     fn tainted(taint: Taint) -> Self {
@@ -233,13 +243,17 @@ struct Walker<'a> {
     /// How many scripts enclose the one being read.
     nesting: usize,
     depth: usize,
-    budget: usize,
+    /// Whatever can be copied many times is paid for at each copy.
+    budget: Cell<usize>,
 }
 
 pub fn analyse(source: &str, scene: Scene) -> Script {
     let mut walker = Walker::new(scene);
     if walker.script(source, &Flow::default()).taint.secret {
         walker.hazard(Hazard::ShowsSecret, source);
+    }
+    if !walker.has_budget() {
+        walker.hazard(Hazard::TooComplex, "");
     }
     walker.script
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use base64::Engine as _;
 
 use super::options::Options;
+use super::syntax::BUDGET;
 use super::words::decode_escapes;
 use super::{Flow, Taint, Walker, Word, files, is_among, joined};
 
@@ -25,7 +26,7 @@ fn printf(args: &[Word]) -> Word {
         text.extend(pieces.next());
         pieces
             .for_each(|piece| text.extend([values.next().map_or("", |value| &value.text), piece]));
-        if values.peek().is_none() || !format.contains("%s") {
+        if values.peek().is_none() || !format.contains("%s") || text.len() > BUDGET {
             break;
         }
     }
@@ -33,7 +34,7 @@ fn printf(args: &[Word]) -> Word {
 }
 
 fn listing(names: Vec<Word>) -> Flow {
-    Flow { names, ..Flow::default() }
+    Flow { names: names.into(), ..Flow::default() }
 }
 
 fn pattern(text: String) -> Word {
@@ -127,7 +128,7 @@ impl Walker<'_> {
                 });
                 Flow {
                     text: decoded.map(Into::into),
-                    names: Vec::new(),
+                    names: Default::default(),
                     taint: Taint { decoded: true, ..passed_on },
                 }
             }

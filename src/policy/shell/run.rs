@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::options::Options;
 use super::syntax::COMMAND_COST;
-use super::{Command, Flow, Hazard, Taint, Walker, Word, files, is_among, joined, sql};
+use super::{Command, Flow, Hazard, Taint, Walker, Word, files, is_among, joined, sql, weight};
 use crate::config;
+use crate::policy::paths::MAX_PATH_BYTES;
 
 const SHELLS: &str = "sh bash zsh dash ksh ash fish csh tcsh pwsh powershell";
 /// Each with the flags that carry a program's text.
@@ -40,14 +41,15 @@ fn program_name(word: &str) -> String {
 impl Walker<'_> {
     pub(super) fn run(&mut self, words: &[Word], input: &Flow) -> Flow {
         let Some((name, args)) = words.split_first() else { return Flow::default() };
-        if !self.spend(COMMAND_COST + words.iter().map(|word| word.text.len() + 16).sum::<usize>())
-        {
+        // One argument may be the folder of all the others.
+        let longest = args.iter().map(|arg| arg.text.len().min(MAX_PATH_BYTES)).max().unwrap_or(0);
+        if !self.spend(COMMAND_COST + weight(words) + args.len() * longest + input.weight()) {
             return Flow::default();
         }
         let program = program_name(&name.text);
         let (at, whole) = (self.script.commands.len(), joined(words));
         self.script.commands.push(Command {
-            touches: files::touches(&program, args, self.state.dir.as_deref()),
+            touches: self.afford(files::touches(&program, args, self.state.dir.as_deref())),
             program: program.clone(),
             args: args.to_vec(),
             dir: self.state.dir.clone(),
@@ -108,7 +110,8 @@ impl Walker<'_> {
             });
             let texts: Vec<_> =
                 given.chain([input.clone()]).filter_map(|patch| patch.text).collect();
-            self.script.commands[at].touches.extend(files::patched(&texts.join("\n")));
+            let touches = self.afford(files::patched(&texts.join("\n")));
+            self.script.commands[at].touches.extend(touches);
         }
         let statements = sql::statements(&command, input.text.as_deref());
         self.add_derived(statements);
@@ -122,7 +125,12 @@ impl Walker<'_> {
         });
         let written = self.content(file);
         Flow {
-            text: written.text.clone().or_else(|| config::read_file(&path?).ok()?.map(Into::into)),
+            text: written.text.clone().or_else(|| {
+                config::read_file(&path?)
+                    .ok()?
+                    .filter(|text| self.spend(text.len()))
+                    .map(Into::into)
+            }),
             ..written
         }
     }
@@ -130,14 +138,19 @@ impl Walker<'_> {
     /// Adds commands that the last one stands for.
     pub(super) fn add_derived(&mut self, derived: Vec<(&str, Vec<Word>)>) {
         let (dir, machine) = (self.state.dir.clone(), self.state.machine);
-        self.script.commands.extend(derived.into_iter().map(|(program, args)| Command {
-            touches: files::touches(program, &args, dir.as_deref()),
-            program: program.into(),
-            args,
-            dir: dir.clone(),
-            machine,
-            ..Command::default()
-        }));
+        for (program, args) in derived {
+            if !self.spend(COMMAND_COST + weight(&args)) {
+                break;
+            }
+            self.script.commands.push(Command {
+                touches: self.afford(files::touches(program, &args, dir.as_deref())),
+                program: program.into(),
+                args,
+                dir: dir.clone(),
+                machine,
+                ..Command::default()
+            });
+        }
     }
 
     fn function(&mut self, name: &str, args: &[Word], input: &Flow) -> Option<Flow> {
@@ -279,7 +292,9 @@ impl Walker<'_> {
     }
 
     pub(super) fn enter(&mut self, folder: &Word) {
-        let next = self.path_of(folder).filter(|_| folder.is_known());
+        let next = self
+            .path_of(folder)
+            .filter(|path| folder.is_known() && path.as_os_str().len() <= MAX_PATH_BYTES);
         self.state.previous_dir = std::mem::replace(&mut self.state.dir, next);
     }
 
@@ -295,10 +310,10 @@ impl Walker<'_> {
             "set" => self.apply_set(args),
             "read" => {
                 for name in operands() {
-                    let value = if input.names.is_empty() {
+                    let value = if input.names.is_empty() || !self.has_budget() {
                         vec![Word::unknown(&name.text)]
                     } else {
-                        input.names.clone()
+                        input.names.to_vec()
                     };
                     self.set(&name.text, value);
                 }

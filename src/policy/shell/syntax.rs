@@ -12,8 +12,10 @@ use super::{
 
 const MAX_DEPTH: usize = 100;
 /// Work is counted in bytes handled, and each command counts as many.
-const BUDGET: usize = 16 << 20;
+pub(super) const BUDGET: usize = 16 << 20;
 pub(super) const COMMAND_COST: usize = 1024;
+/// For each byte of a touched path, which is compared with many rules.
+const PATH_COST: usize = 32;
 const PARSE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) fn children<'t>(node: Node<'t>) -> Vec<Node<'t>> {
@@ -54,27 +56,36 @@ impl<'a> Walker<'a> {
             files: Default::default(),
             nesting: 0,
             depth: 0,
-            budget: BUDGET,
+            budget: BUDGET.into(),
         }
     }
 
     pub(super) fn hazard(&mut self, hazard: Hazard, text: &str) {
-        self.script.hazards.push((hazard, text.into()));
+        let fits = self.spend(text.len());
+        let last = self.script.hazards.iter().rfind(|(kind, _)| *kind == hazard);
+        if last.is_none_or(|(_, last)| fits && last != text) {
+            self.script.hazards.push((hazard, text.into()));
+        }
     }
 
-    fn give_up(&mut self) {
-        if std::mem::take(&mut self.budget) > 0 {
-            self.hazard(Hazard::TooComplex, "");
-        }
+    fn give_up(&self) {
+        self.budget.set(0);
     }
 
     /// Returns false once there has been too much work.
-    pub(super) fn spend(&mut self, bytes: usize) -> bool {
-        match self.budget.checked_sub(bytes).filter(|&left| left > 0) {
-            Some(left) => self.budget = left,
-            None => self.give_up(),
-        }
-        self.budget > 0
+    pub(super) fn spend(&self, bytes: usize) -> bool {
+        self.budget.update(|left| left.saturating_sub(bytes));
+        self.has_budget()
+    }
+
+    pub(super) fn has_budget(&self) -> bool {
+        self.budget.get() > 0
+    }
+
+    /// Those of the touches that the budget allows.
+    pub(super) fn afford(&self, mut touches: Vec<Touch>) -> Vec<Touch> {
+        touches.retain(|touch| self.spend(PATH_COST * (touch.path.text.len() + 8)));
+        touches
     }
 
     /// Runs `work` one level down, unless that is too deep.
@@ -180,7 +191,9 @@ impl<'a> Walker<'a> {
                 let [name, body] = ["name", "body"].map(|field| {
                     node.child_by_field_name(field).map_or("", |part| text_of(part, source))
                 });
-                self.functions.insert(name.into(), body.into());
+                if self.spend(body.len()) {
+                    self.functions.insert(name.into(), body.into());
+                }
             }
             "for_statement" => self.for_each(node, source, input),
             "subshell" => return self.in_subshell(|walker| walker.sequence(node, source, input)),
@@ -222,16 +235,15 @@ impl<'a> Walker<'a> {
 
     fn concatenate(&mut self, outputs: Vec<Flow>) -> Flow {
         let texts: Vec<_> = outputs.iter().filter_map(|output| output.text.as_deref()).collect();
-        let fits = self.spend(texts.iter().map(|text| text.len()).sum());
-        let mut whole = Flow {
-            text: (fits && !texts.is_empty()).then(|| Rc::from(texts.join("\n"))),
-            ..Flow::default()
-        };
-        for output in outputs {
-            whole.taint = whole.taint | output.taint;
-            whole.names.extend(output.names);
+        let taint = outputs.iter().fold(Default::default(), |taint, output| output.taint | taint);
+        if !outputs.iter().all(|output| self.spend(output.weight())) {
+            return Flow::tainted(taint);
         }
-        whole
+        Flow {
+            text: (!texts.is_empty()).then(|| Rc::from(texts.join("\n"))),
+            names: outputs.iter().flat_map(|output| output.names.iter().cloned()).collect(),
+            taint,
+        }
     }
 
     fn list(&mut self, node: Node, source: &str, input: &Flow, redirects: &[Node]) -> Flow {
@@ -318,6 +330,9 @@ impl<'a> Walker<'a> {
         for (value, body) in
             values.into_iter().zip(node.child_by_field_name("body").into_iter().cycle())
         {
+            if !self.spend(body.byte_range().len()) {
+                break;
+            }
             self.set(name, vec![value]);
             self.statement(body, source, input, &[]);
         }
@@ -380,7 +395,8 @@ impl<'a> Walker<'a> {
 
     /// Records what the shell itself does to files, as a command with no program.
     pub(super) fn touch(&mut self, touches: Vec<Touch>) {
-        if !touches.is_empty() {
+        let touches = self.afford(touches);
+        if !touches.is_empty() && self.spend(COMMAND_COST / 4) {
             let (dir, machine) = (self.state.dir.clone(), self.state.machine);
             let command = Command { dir, machine, touches, is_wrapper: true, ..Command::default() };
             self.script.commands.push(command);

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use tree_sitter::Node;
 
-use super::syntax::{children, text_of};
-use super::{Flow, Hazard, Taint, UNKNOWN, Walker, Word, is_among, joined};
-use crate::policy::pattern::expand_braces;
+use super::syntax::{BUDGET, children, text_of};
+use super::{Flow, Hazard, Taint, UNKNOWN, Walker, Word, is_among, joined, weight};
+use crate::policy::pattern::{MAX_ALTERNATIVES, expand_braces};
 use crate::policy::redact::is_secret_name;
 
 /// Variables that the agent's shell is sure to share with the hook.
@@ -75,17 +75,9 @@ impl Walker<'_> {
     pub(super) fn expand(&mut self, node: Node, source: &str) -> Vec<Word> {
         let (written, mut words) = (text_of(node, source), self.part(node, source));
         if written.contains(',') && written.contains('{') && !written.ends_with(['"', '\'']) {
-            let alternatives = words.iter().map(|word| {
-                Ok(expand_braces(&word.text)?
-                    .into_iter()
-                    .map(|text| word.with_text(text))
-                    .collect())
-            });
-            match alternatives
-                .collect::<Result<Vec<Vec<_>>, crate::policy::pattern::TooManyAlternatives>>()
-            {
-                Ok(alternatives) => words = alternatives.concat(),
-                Err(_) => self.hazard(Hazard::Unclear, source),
+            match words.iter().map(|word| self.alternatives(word)).collect::<Option<Vec<_>>>() {
+                Some(alternatives) => words = alternatives.concat(),
+                None => self.hazard(Hazard::Unclear, source),
             }
         }
         for word in words.iter_mut().filter(|_| written.trim_start().starts_with('~')) {
@@ -97,6 +89,14 @@ impl Walker<'_> {
             word.text = home + rest;
         }
         words
+    }
+
+    /// `None` if its braces make too much of it.
+    fn alternatives(&self, word: &Word) -> Option<Vec<Word>> {
+        let most = MAX_ALTERNATIVES * word.text.len();
+        let all = (most < BUDGET).then(|| expand_braces(&word.text).ok()).flatten();
+        let all = all.map(|all| Vec::from_iter(all.into_iter().map(|text| word.with_text(text))));
+        self.spend(all.as_deref().map_or(most, weight)).then_some(all)?
     }
 
     fn part(&mut self, node: Node, source: &str) -> Vec<Word> {
@@ -139,7 +139,7 @@ impl Walker<'_> {
                 ..Word::new(unescape(written, |_| true))
             }],
         });
-        let fits = self.spend(words.iter().map(|word| word.text.len() + 16).sum());
+        let fits = self.spend(weight(&words));
         if fits { words } else { Vec::new() }
     }
 
@@ -194,7 +194,7 @@ impl Walker<'_> {
             None => walker.sequence(node, source, &Flow::default()),
         });
         self.mask_from(first);
-        output
+        if self.spend(output.weight()) { output } else { Flow::tainted(output.taint) }
     }
 
     /// The value of an expansion, before it is split.
@@ -226,7 +226,11 @@ impl Walker<'_> {
 
     pub(super) fn variable(&self, name: &str) -> Vec<Word> {
         if let Some(value) = self.state.variables.get(name) {
-            return value.to_vec();
+            return if self.has_budget() && self.spend(weight(value)) {
+                value.to_vec()
+            } else {
+                Vec::new()
+            };
         }
         let path =
             |path: Option<&std::path::Path>| path.map(|path| path.to_string_lossy().into_owned());
@@ -246,8 +250,9 @@ impl Walker<'_> {
 
     pub(super) fn set(&mut self, name: &str, value: Vec<Word>) {
         // A subshell copies them all on its first change.
-        self.spend(8 * self.state.variables.len());
-        Rc::make_mut(&mut self.state.variables).insert(name.into(), value.into());
+        if self.spend(8 * self.state.variables.len() + weight(&value)) {
+            Rc::make_mut(&mut self.state.variables).insert(name.into(), value.into());
+        }
     }
 
     pub(super) fn assign(&mut self, node: Node, source: &str) {
@@ -272,7 +277,8 @@ impl Walker<'_> {
     pub(super) fn path_of(&self, word: &Word) -> Option<PathBuf> {
         let start =
             self.state.dir.clone().or_else(|| word.text.starts_with('/').then(PathBuf::new))?;
-        Some(start.join(&word.text).components().collect())
+        let fits = self.spend(start.as_os_str().len() + word.text.len());
+        fits.then(|| start.join(&word.text).components().collect())
     }
 
     pub(super) fn remember(&mut self, file: &Word, content: Flow) {
@@ -281,14 +287,15 @@ impl Walker<'_> {
 
     /// What a file holds, as far as the script itself has put it there.
     pub(super) fn content(&self, file: &Word) -> Flow {
-        self.path_of(file).and_then(|path| self.files.get(&path).cloned()).unwrap_or_default()
+        let content = self.path_of(file).and_then(|path| self.files.get(&path));
+        content.filter(|content| self.spend(content.weight())).cloned().unwrap_or_default()
     }
 }
 
 impl Flow {
     pub(super) fn into_words(self) -> Vec<Word> {
         if !self.names.is_empty() {
-            return self.names;
+            return self.names.to_vec();
         }
         let word = self
             .text
@@ -298,6 +305,6 @@ impl Flow {
 
     /// One word for each name or field, as `xargs` reads them.
     pub(super) fn into_fields(self) -> Vec<Word> {
-        if self.names.is_empty() { split(self.into_words()) } else { self.names }
+        if self.names.is_empty() { split(self.into_words()) } else { self.names.to_vec() }
     }
 }
