@@ -11,7 +11,7 @@ use super::{Scope, StoreError, TenantId, Time};
 /// Far above any record that we write; it stops a damaged length from exhausting memory.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
-pub(super) trait Record: Serialize + DeserializeOwned {
+pub trait Record: Serialize + DeserializeOwned {
     const VERSION: u8 = 1;
 }
 
@@ -19,7 +19,7 @@ fn config() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<MAX_RECORD_BYTES>()
 }
 
-pub(super) fn encode<R: Record>(record: &R) -> Vec<u8> {
+pub fn encode<R: Record>(record: &R) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
     bytes.push(R::VERSION);
     bincode::serde::encode_into_std_write(record, &mut bytes, config())
@@ -29,7 +29,7 @@ pub(super) fn encode<R: Record>(record: &R) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn decode<R: Record>(bytes: &[u8]) -> Result<R, StoreError> {
+pub fn decode<R: Record>(bytes: &[u8]) -> Result<R, StoreError> {
     let damaged = |cause: &str| StoreError::Damaged(format!("a record {cause}"));
     let (content, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("is cut short"))?;
     if crc32fast::hash(content) != u32::from_le_bytes(*checksum) {
