@@ -64,7 +64,7 @@ use crate::store::Verdict;
 /// With no command it speaks MCP on stdio, which is how an agent host starts it.
 #[derive(Parser)]
 #[command(version)]
-struct Cli {
+pub struct Cli {
     #[command(flatten)]
     options: Options,
     /// The same as `serve --http`
@@ -309,7 +309,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+pub fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context::new(cli.options, matches!(cli.command, Some(Command::Hook(_))))?;
     match cli.command {
         None if cli.http

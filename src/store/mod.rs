@@ -7,7 +7,7 @@ mod approvals;
 mod catalogues;
 mod checkpoint;
 mod claims;
-mod codec;
+pub mod codec;
 mod copy;
 mod deliveries;
 mod error;

@@ -16,6 +16,7 @@ mod evidence;
 mod faults;
 mod fleet;
 mod forensics;
+mod fuzzed;
 mod guard;
 mod harness;
 mod hooks;
