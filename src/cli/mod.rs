@@ -320,7 +320,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+pub fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context::new(cli.options, matches!(cli.command, Some(Command::Hook(_))))?;
     match cli.command {
         None if cli.http || crate::config::is_yes(context.env().get("EVOKORE_HTTP_MODE")) => {

@@ -22,6 +22,7 @@ mod faults;
 mod fleet;
 mod forensics;
 mod format;
+mod fuzzed;
 mod guard;
 mod harness;
 mod hooks;
