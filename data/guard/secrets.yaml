@@ -35,6 +35,12 @@ rules:
       - grep -q API_KEY .env
       - cp .env .env.backup
       - ls -l ~/.ssh
+  - id: secret-search
+    verdict: deny
+    reason: The search would print a line of a file of secrets.
+    instead: Leave that file out, as with `--exclude='.env*'`, or use `git grep`.
+    stops: ['grep -rn text .', 'rg -uu -i TEXT']
+    passes: ['grep -rn other .', 'grep -rl text .', "grep -r --exclude='.env*' text", 'rg text']
   - id: secret-loss
     verdict: ask
     reason: It replaces or deletes secrets that may exist nowhere else.

@@ -57,10 +57,21 @@ fn mended(header: &str) -> String {
 
 impl Page {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = without_bom(text).replace("\r\n", "\n");
+        let text = without_bom(text).replace("\r\n", "\n").replace('\r', "\n");
         let Some((_, rest)) =
             text.trim_start().split_once('\n').filter(|(first, _)| first.trim_end() == "---")
         else {
+            let mut lines = text
+                .lines()
+                .map(str::trim)
+                .skip_while(|line| line.is_empty() || line.starts_with(['#', '<']));
+            if lines.next() == Some("---")
+                && lines.next().is_some_and(|line| line.starts_with("name:"))
+            {
+                return Err(
+                    "its front matter must come first; move what is above the --- below it".into(),
+                );
+            }
             return Ok(Self { body: text, body_line: 1, ..Self::default() });
         };
         let length: usize = rest

@@ -113,10 +113,6 @@ impl Name {
         Self { text, letters: wild.then_some(letters) }
     }
 
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
     pub fn literal(&self) -> Option<&str> {
         self.letters.is_none().then_some(&self.text)
     }

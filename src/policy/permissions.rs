@@ -207,11 +207,22 @@ fn best_rule<'r>(rules: &'r Rules, tool: Subject) -> Option<(&'r str, Level)> {
     let applies = |pattern: &str| {
         [Some(tool.name), tool.alias].into_iter().flatten().any(|name| matches(pattern, name))
     };
-    let applying = rules.iter().flatten().filter(|(pattern, _)| applies(pattern));
+    let applying = rules.iter().flatten().filter(|(pattern, level)| {
+        applies(pattern) || **level != Level::Allow && is_meant(pattern, tool)
+    });
     let best = applying.max_by_key(|(pattern, level)| {
         (!pattern.contains('*'), pattern.replace('*', "").len(), **level)
     });
     best.map(|(pattern, level)| (pattern.as_str(), *level))
+}
+
+/// A rule that restricts also binds where it has the wrong case, or the name that a host shows.
+fn is_meant(pattern: &str, tool: Subject) -> bool {
+    let pattern = pattern.trim_start_matches("mcp__evokore__").to_lowercase();
+    matches(
+        &if tool.native { pattern.replace('-', "_") } else { pattern },
+        &tool.name.to_lowercase(),
+    )
 }
 
 /// `*` stands for any text; nothing else is special.

@@ -170,3 +170,49 @@ fn setup_replaces_the_old_server_and_dotenv_binds_the_guard() {
             .contains("is not a whole number")
     );
 }
+
+#[test]
+fn an_installation_brings_its_skills_and_all_its_sections() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("old/SKILLS/a/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTidy.");
+    let config =
+        json!({"servers": {"s": {"command": "x", "cwd": "${REPO}"}}, "skillRegistries": []});
+    sandbox.write("old/mcp.config.json", config.to_string());
+    sandbox.ok(&["import", "../old"]);
+    assert!(sandbox.ok(&["skills", "list"]).contains("Tidies."));
+    let ours = std::fs::read_to_string(sandbox.home.join("mcp.config.json")).unwrap();
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&ours).unwrap(), config);
+}
+
+#[test]
+fn a_rule_binds_as_people_write_it_or_says_why_not() {
+    let sandbox = Sandbox::with_git();
+    sandbox.write(
+        "state/permissions.yml",
+        "rules: {Memory-Store: deny, mcp__evokore__claim_acquire: deny}",
+    );
+    let mut client = sandbox.client();
+    assert!(client.refused("memory_store", json!({"value": "x"})).contains("denied by policy"));
+    assert!(client.refused("claim_acquire", json!({"resource": "x"})).contains("denied by policy"));
+
+    let rules_of = |rules: &str, command| {
+        sandbox.write("state/damage-control-rules.yaml", rules);
+        crate::harness::verdicts::rules_of(&sandbox, command)
+    };
+    assert_eq!(
+        rules_of("rules:\n  - id: a\n    pattern: |\n      make\\s+deploy\n", "make deploy"),
+        ["a"]
+    );
+    assert_eq!(
+        rules_of("rules: [{id: a, paths: [$HOME/vault, src\\gen]}]", "cat ~/vault/x"),
+        ["a"]
+    );
+    assert_eq!(rules_of("rules: [{id: a, paths: [src\\gen]}]", "cat src/gen/x"), ["a"]);
+    for broken in [
+        r#"rules: [{id: a, pattern: "\bmake"}]"#,
+        "rules: [{id: a, paths: [x]}, {id: a, paths: [y]}]",
+    ] {
+        assert_eq!(rules_of(broken, "ls"), ["broken-rules"]);
+    }
+}

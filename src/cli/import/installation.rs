@@ -7,7 +7,9 @@ use crate::config::{self, SettingsFile};
 use crate::policy::guard::FILE_NAME;
 
 const CONFIG: &str = "mcp.config.json";
-const BESIDE: [&str; 3] = ["permissions.yml", FILE_NAME, ".env"];
+const BESIDE: [&str; 4] = ["permissions.yml", FILE_NAME, ".env", "voices.json"];
+const FOLDERS: [&str; 2] = ["SKILLS", "plugins"];
+const SECTIONS: [&str; 3] = ["discovery", "webhooks", "skillRegistries"];
 
 pub(super) fn is_one(folder: &Path) -> bool {
     [CONFIG, BESIDE[0], BESIDE[1]].iter().any(|name| folder.join(name).is_file())
@@ -29,8 +31,30 @@ impl Import<'_> {
                 _ => self.skip(&format!("{name}, since you have another"), 1),
             }
         }
+        for from in FOLDERS.map(|name| folder.join(name)).iter().filter(|from| from.is_dir()) {
+            if let Err(error) = self.copy_new(folder, from, &ours.with_file_name("")) {
+                self.fail(from, error.to_string());
+            }
+        }
         if let Err(error) = self.config(folder, &ours) {
             self.fail(&folder.join(CONFIG), error);
+        }
+        Ok(())
+    }
+
+    /// Copies the files under `from` that `ours` lacks, to where they stand within `theirs`.
+    fn copy_new(&mut self, theirs: &Path, from: &Path, ours: &Path) -> anyhow::Result<()> {
+        for entry in ignore::WalkBuilder::new(from).standard_filters(false).build() {
+            let file = entry?.into_path();
+            let to = ours.join(file.strip_prefix(theirs)?);
+            if !file.is_file() {
+                std::fs::create_dir_all(&to)?;
+            } else if to.exists() {
+                self.counts.already_there += 1;
+            } else {
+                std::fs::copy(&file, &to)?;
+                self.counts.settings += 1;
+            }
         }
         Ok(())
     }
@@ -52,7 +76,10 @@ impl Import<'_> {
             let is_relative = words.into_iter().any(|word| {
                 word.contains(['/', '.']) && !word.starts_with('/') && folder.join(word).exists()
             });
-            if is_relative || entry["cwd"].is_string() {
+            if entry["cwd"]
+                .as_str()
+                .map_or(is_relative, |cwd| !cwd.starts_with("${") && !cwd.starts_with('~'))
+            {
                 entry["cwd"] = folder
                     .join(entry["cwd"].as_str().unwrap_or_default())
                     .to_string_lossy()
@@ -65,10 +92,11 @@ impl Import<'_> {
                 Some(_) => self.skip("servers whose names you use for others", 1),
             }
         }
-        if let Some(discovery) =
-            theirs.value().get("discovery").filter(|_| ours.value()["discovery"].is_null())
-        {
-            ours.set(&["discovery"], discovery).map(|()| self.counts.settings += 1)?;
+        for name in SECTIONS {
+            if let Some(section) = theirs.value().get(name).filter(|_| ours.value()[name].is_null())
+            {
+                ours.set(&[name], section).map(|()| self.counts.settings += 1)?;
+            }
         }
         if self.counts.settings > before { ours.save() } else { Ok(()) }
     }

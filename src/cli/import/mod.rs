@@ -210,6 +210,10 @@ pub(super) fn run(context: &Context, Args { sources }: Args) -> anyhow::Result<E
         counts: Counts::default(),
         reported: Instant::now(),
     };
+    // EVOKORE's own folder is our home, and is open to all, with unredacted files in it.
+    if context.remote().is_none() {
+        crate::platform::make_private(context.home.path())?;
+    }
     let mut is_any = false;
     for source in indexmap::IndexSet::<_>::from_iter(if named.is_empty() {
         usual.into_iter().flatten().collect()

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::compare::{Change, ChangeKind, changes};
+pub use self::compare::{Change, changes};
 use crate::config::Page;
 
 pub const NETWORK: &str = "network.fetch";

@@ -21,7 +21,12 @@ pub struct Expression {
 
 impl From<String> for Expression {
     fn from(source: String) -> Self {
-        Self { source, clues: OnceLock::new(), compiled: OnceLock::new() }
+        // A YAML block ends in a line break that nobody means.
+        Self {
+            source: source.trim_end_matches('\n').into(),
+            clues: OnceLock::new(),
+            compiled: OnceLock::new(),
+        }
     }
 }
 
@@ -48,6 +53,9 @@ fn clues(expr: &Expr) -> Option<Vec<String>> {
 
 impl Expression {
     pub fn check(&self) -> Result<(), String> {
+        if self.source.contains('\u{8}') {
+            return Err("in double quotes, YAML reads \\b as a backspace; use single quotes".into());
+        }
         Expr::parse_tree(&self.source).map(drop).map_err(|error| error.to_string())
     }
 

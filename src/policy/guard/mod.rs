@@ -6,6 +6,7 @@ pub mod matcher;
 mod own;
 mod places;
 mod rules;
+mod searches;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -183,6 +184,16 @@ impl Guard<'_> {
             {
                 self.match_target(&target, command, script, is_exempt, &mut findings);
                 targets.push(target);
+            }
+            if let Some(file) =
+                (in_time() && !is_exempt).then(|| searches::exposed(command)).flatten()
+            {
+                findings.add_named("secret-search", || {
+                    super::paths::shown(
+                        &super::paths::normalised(&file),
+                        self.root.unwrap_or(Path::new("")),
+                    )
+                });
             }
             patience = patience.saturating_sub(started.elapsed());
         }

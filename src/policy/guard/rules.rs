@@ -115,6 +115,9 @@ impl<'a> Rule<'a> {
         self.commands.extend(change.commands);
         self.paths.extend(change.paths);
         self.except.extend(change.except);
+        if !self.access.is_empty() {
+            self.access.extend(change.access);
+        }
         self.pattern = change.pattern.or(self.pattern.take());
         (self.stops, self.passes) = (change.stops, change.passes);
     }
@@ -150,6 +153,12 @@ impl Rules<'static> {
             [(user, false)].into_iter().chain(local.as_deref().map(|path| (path, true)))
         {
             let merged = config::read_file(path).and_then(|text| {
+                if text.is_none() && path.with_extension("yml").exists() {
+                    return Err(format!(
+                        "{} is not read; name it {FILE_NAME}",
+                        path.with_extension("yml").display()
+                    ));
+                }
                 let parsed = text.as_deref().map(Self::parse).transpose();
                 let merged =
                     parsed.and_then(|file| file.map_or(Ok(()), |file| rules.merge(file, is_local)));
@@ -196,7 +205,23 @@ impl<'a> Rules<'a> {
             let rule = Rule { id, reason, paths, access: access.into(), ..Rule::default() };
             file.rules.extend(rule.has_test().then_some(rule));
         }
+        let mut ids = std::collections::HashSet::new();
+        if let Some(rule) =
+            file.rules.iter().find(|rule| !rule.id.is_empty() && !ids.insert(rule.id.to_string()))
+        {
+            return Err(format!("two rules have the id {}; give each its own", &*rule.id));
+        }
         for (number, rule) in (1..).zip(file.rules.iter_mut().chain(&mut file.output_patterns)) {
+            for path in rule.paths.iter_mut().chain(&mut rule.except) {
+                if let Some(rest) =
+                    ["$HOME/", "${HOME}/"].iter().find_map(|home| path.strip_prefix(home))
+                {
+                    *path = Text(format!("~/{rest}").into());
+                }
+                if path.split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric)) {
+                    *path = Text(path.replace('\\', "/").into());
+                }
+            }
             if rule.id.is_empty() {
                 rule.id = Text(format!("unnamed-{number}").into());
             }

@@ -6,6 +6,12 @@ use super::options::Options;
 use super::{Access, Touch, Word, is_among};
 use crate::policy::paths::MAX_PATH_BYTES;
 
+/// The flags of grep and its kin that take a value, and those with which they print no line.
+pub(in crate::policy) const SEARCH_VALUED: &str =
+    "-e -f -g -t -T -m -A -B -C --regexp --glob --iglob --type --include --exclude --exclude-dir";
+pub(in crate::policy) const SEARCH_QUIETLY: &str =
+    "-q -c -l -L --quiet --count --files --files-with-matches";
+
 /// They show the content of every operand.
 const VIEWERS: &str = "cat tac bat less more most head tail nl od xxd hexdump strings base64 base32 \
     sort uniq cut paste rev fold column diff sdiff comm zcat view vi vim nano pbcopy xclip Get-Content gc";
@@ -73,11 +79,9 @@ pub(super) fn touches(program: &str, args: &[Word], dir: Option<&Path>) -> Vec<T
             edits(program, args, &mut all)
         }
         "grep" | "egrep" | "fgrep" | "rg" | "ag" => {
-            let options = parse(
-                "-e -f -g -t -T -m -A -B -C --regexp --glob --iglob --type --include --exclude --exclude-dir",
-            );
+            let options = parse(SEARCH_VALUED);
             let files = options.after(usize::from(!options.has("-e -f --regexp")));
-            if !options.has("-q -c -l -L --quiet --count --files --files-with-matches") {
+            if !options.has(SEARCH_QUIETLY) {
                 all.add(
                     Access::Read,
                     files,

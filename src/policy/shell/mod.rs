@@ -22,6 +22,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 pub use self::files::patched;
+pub(in crate::policy) use self::files::{SEARCH_QUIETLY, SEARCH_VALUED};
 pub(super) use self::options::Options;
 use crate::config::Environment;
 

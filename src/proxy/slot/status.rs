@@ -34,6 +34,7 @@ pub struct ChildStatus {
 
 impl Slot {
     pub fn status(&self) -> ChildStatus {
+        let tools = self.catalogue().map_or(0, |catalogue| catalogue.tools.len());
         let (is_running, state) = (self.is_running(), self.state.lock());
         let stopped =
             state.peer.as_ref().map(|peer| peer.ended().unwrap_or_else(|| "it is ending".into()));
