@@ -1,5 +1,4 @@
 //! Random batches on the real store, over a disk that fails, compared with a simple model.
-//! `EVOKORE_TEST_SEEDS` says how many stores to try.
 
 pub(super) mod disk;
 mod operations;
