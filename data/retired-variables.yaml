@@ -17,7 +17,7 @@
   instead: Trust is worked out from the log, so there is no ledger to guard.
 
 - names: [EVOKORE_SANDBOX_PREPULL]
-  instead: Pull bash:5, python:3-slim and node:24-slim yourself.
+  instead: Pull bash:5, python:3-slim and node:26-slim yourself.
 - names: [EVOKORE_SANDBOX_SECCOMP_PROFILE]
   instead: A container has its engine's default profile; set yours there.
 - names: [EVOKORE_SANDBOX_CPU_LIMIT, EVOKORE_SANDBOX_<LANG>_CPU_LIMIT]

@@ -52,7 +52,7 @@
 - {name: CLAUDE_HOOK_SKIP_READ_CHECK, group: Hooks, meaning: "1 lifts EVOKORE_READ_BEFORE_EDIT."}
 
 - {name: EVOKORE_SANDBOX_MODE, default: "process", group: Skills, meaning: "Where a skill's blocks run: process, container or none."}
-- {name: EVOKORE_SANDBOX_MEMORY_MB, default: "512", group: Skills, meaning: "The memory of a block."}
+- {name: EVOKORE_SANDBOX_MEMORY_MB, default: "1024", group: Skills, meaning: "The memory of a block."}
 - {name: EVOKORE_SANDBOX_TIMEOUT_MS, default: "30000", group: Skills, meaning: "The time limit of a block."}
 
 - {name: EVOKORE_SCRIPT_TIMEOUT_MS, default: "120000", group: Scripts, meaning: "The time limit of a script, from its start or last resume."}

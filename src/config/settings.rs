@@ -110,7 +110,7 @@ impl Settings {
                 memory_mb: vars
                     .number::<u32>("SANDBOX_MEMORY_MB")
                     .filter(|&mb| mb > 0)
-                    .unwrap_or(512)
+                    .unwrap_or(1024)
                     .into(),
                 time_limit: vars.ms("SANDBOX_TIMEOUT_MS").unwrap_or(Duration::from_secs(30)),
                 path: env.get("PATH").cloned().unwrap_or_default(),

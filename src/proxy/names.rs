@@ -116,7 +116,7 @@ impl Naming {
         let mut listed = self.short_start() + &clean(tool);
         listed.truncate(MAX_NAME - HASH_DIGITS - 1);
         let hash = blake3::hash(format!("{}\0{tool}", self.server).as_bytes()).to_hex();
-        (format!("{listed}_{}", &hash[..HASH_DIGITS]), Some(plain).filter(|_| !is_taken))
+        (format!("{listed}_{}", &hash[..HASH_DIGITS]), (!is_taken).then_some(plain))
     }
 
     pub fn plain(&self, tool: &str) -> String {

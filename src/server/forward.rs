@@ -251,7 +251,7 @@ impl Record {
     }
 
     fn files(&self) -> Vec<(String, Access)> {
-        let tool = Some(self.tool.as_str()).filter(|_| self.read_only == Some(false));
+        let tool = (self.read_only == Some(false)).then_some(self.tool.as_str());
         files_named(tool, self.arguments.as_deref(), &self.place, &self.caller, &self.redactor)
     }
 }

@@ -423,7 +423,7 @@ impl Gate<'_> {
             let files =
                 self.redactor.filter(|_| self.origin.is_some()).map_or(Vec::new(), |redactor| {
                     files_named(
-                        Some(self.tool.name).filter(|_| !self.tool.read_only),
+                        (!self.tool.read_only).then_some(self.tool.name),
                         arguments,
                         self.place,
                         self.caller,

@@ -34,8 +34,7 @@ await once(proxy.listen(0, "127.0.0.1"), "listening");
 const suite = fileURLToPath(import.meta.resolve("@modelcontextprotocol/conformance/dist/index.js"));
 const front = `http://127.0.0.1:${proxy.address().port}${target.pathname}${target.search}`;
 const results = fs.mkdtempSync(join(tmpdir(), "conformance-"));
-const shim = import.meta.resolve("./older-node.js");
-const run = spawn(process.execPath, ["--import", shim, suite, "server", "--url", front, "--output-dir", results], {
+const run = spawn(process.execPath, [suite, "server", "--url", front, "--output-dir", results], {
   stdio: ["ignore", "pipe", "inherit"],
 });
 const [output, [status]] = await Promise.all([text(run.stdout), once(run, "close")]);

@@ -99,20 +99,22 @@ fn a_block_is_stopped_at_its_limits_with_all_that_it_started() {
 }
 
 #[test]
-fn python_and_javascript_run_in_the_sandbox() {
-    let sandbox = Sandbox::new();
-    let Some(mut client) = confined(&sandbox, &[]) else { return };
-    with_blocks(
-        &sandbox,
-        &[
-            ("python", "import json, subprocess; subprocess.run(['echo', json.dumps(6 * 7)])"),
-            ("js", "console.log(require('child_process').execSync('echo 42') + '')"),
-        ],
-    );
-    for step in 0..2 {
-        match run(&mut client, step) {
-            said if said.contains("is not installed") => skip("a block", &said),
-            said => assert!(said.contains("Exit code: 0\n--- stdout ---\n42"), "{said}"),
+fn each_language_runs_in_the_sandbox() {
+    let blocks = [
+        ("python", "import json, subprocess; subprocess.run(['echo', json.dumps(6 * 7)])"),
+        ("js", "console.log(require('child_process').execSync('echo 42') + '')"),
+        ("ts", "const answer: number = 42; console.log(answer)"),
+    ];
+    // The small limit is below what Node.js reserves as it starts.
+    for settings in [&[][..], &[("SANDBOX_MEMORY_MB", "256")]] {
+        let sandbox = Sandbox::new();
+        let Some(mut client) = confined(&sandbox, settings) else { return };
+        with_blocks(&sandbox, &blocks);
+        for step in 0..blocks.len() {
+            match run(&mut client, step) {
+                said if said.contains("is not installed") => skip("a block", &said),
+                said => assert!(said.contains("Exit code: 0\n--- stdout ---\n42"), "{said}"),
+            }
         }
     }
 }

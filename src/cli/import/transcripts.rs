@@ -148,9 +148,9 @@ impl Transcript {
                 let Some(Step::After { mut outcome, .. }) = event.map(|event| event.step) else {
                     return Vec::new();
                 };
-                outcome.ok = Some(block["is_error"] != true).filter(|_| {
-                    Object::of(Some(&tool.arguments)).get("run_in_background") != Some(true)
-                });
+                let has_ended =
+                    Object::of(Some(&tool.arguments)).get("run_in_background") != Some(true);
+                outcome.ok = has_ended.then(|| block["is_error"] != true);
                 outcome.output.truncate(if tool.evidence.is_private || tool.is_ours {
                     0
                 } else {

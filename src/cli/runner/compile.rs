@@ -80,7 +80,7 @@ pub(super) fn compile(start: &Start, is_global: &dyn Fn(&str) -> bool) -> Result
     let scoping = analysed.semantic.into_scoping();
     let mut names = Names {
         scoping: &scoping,
-        namespaces: Some(&start.namespaces).filter(|_| start.is_new),
+        namespaces: start.is_new.then_some(&start.namespaces),
         is_global,
         tries: 0,
         wrong: Vec::new(),
@@ -142,7 +142,7 @@ impl Names<'_> {
         let Expression::Identifier(object) = member.object().get_inner_expression() else {
             return None;
         };
-        let (name, method) = (object.name.as_str(), member.static_property_name()?);
+        let (name, method) = (object.name.as_str(), member.static_property_name()?.as_str()?);
         self.scoping.get_reference(object.reference_id()).symbol_id().is_none().then_some(())?;
         let guess = |meant: Option<String>| {
             meant.map_or(" discover_tools finds tools.".into(), |meant| {

@@ -24,12 +24,14 @@ use crate::rpc::{self, Object};
 use crate::store::generate_secret;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
+/// V8 reserves this for compiled code as it starts. It stays unused, but counts against the limit.
+const NODE_RESERVE_MB: u64 = 512;
 const FIXED_VARIABLES: [&str; 8] =
     ["PATH", "HOME", "TMPDIR", "NODE_OPTIONS", "PYTHONPATH", "BASH_ENV", "SYSTEMROOT", "COMSPEC"];
 
 struct Language {
     labels: &'static [&'static str],
-    command: &'static [&'static str],
+    program: &'static str,
     file: &'static str,
     image: &'static str,
 }
@@ -37,27 +39,27 @@ struct Language {
 const LANGUAGES: [Language; 4] = [
     Language {
         labels: &["bash", "sh", "shell"],
-        command: &["bash"],
+        program: "bash",
         file: ".step.sh",
         image: "bash:5",
     },
     Language {
         labels: &["python", "py", "python3"],
-        command: &["python3"],
+        program: "python3",
         file: ".step.py",
         image: "python:3-slim",
     },
     Language {
         labels: &["javascript", "js"],
-        command: &["node"],
+        program: "node",
         file: ".step.js",
-        image: "node:24-slim",
+        image: "node:26-slim",
     },
     Language {
         labels: &["typescript", "ts"],
-        command: &["node", "--no-warnings", "--experimental-strip-types"],
+        program: "node",
         file: ".step.ts",
-        image: "node:24-slim",
+        image: "node:26-slim",
     },
 ];
 
@@ -195,9 +197,6 @@ impl Tool for ExecuteSkill {
             name: format!("evokore-{}", generate_secret()),
         };
         let (text, exit_code) = job.run(call).await?;
-        if language.file.ends_with(".ts") && exit_code == 9 && text.contains("bad option") {
-            return Err(refusal("The block was not run: TypeScript needs Node.js 22.6 or later."));
-        }
         let next: Vec<_> = next_steps(&library, skill).iter().map(|next| json!({"skill": next.handle, "reason": format!("{} refers to it", skill.handle)})).collect();
         match exit_code {
             0 => Ok(Prose::from(text).with("nextSteps", next.into())),
@@ -305,13 +304,13 @@ impl Job<'_> {
         command
             .args(self.env.iter().map(|(name, value)| format!("--env={name}={value}")))
             .arg(self.language.image)
-            .args(self.language.command)
+            .arg(self.language.program)
             .arg(self.language.file);
         Ok(command)
     }
 
     fn as_process(&self) -> Result<Command, String> {
-        let name = self.language.command[0];
+        let name = self.language.program;
         let program = self
             .find(name)
             .and_then(|found| found.canonicalize().ok())
@@ -333,18 +332,15 @@ impl Job<'_> {
             scratch: &scratch,
             readable: own.collect(),
             hidden: &self.private,
-            memory_bytes: self.settings.memory_mb << 20,
+            memory_bytes: (self.settings.memory_mb
+                + if name == "node" { NODE_RESERVE_MB } else { 0 })
+                << 20,
         };
         let mut command = match self.settings.mode {
             SandboxMode::None => Command::new(&program),
             _ => confinement.command(&program).map_err(|cause| format!("there is no sandbox here ({cause}). A person can set EVOKORE_SANDBOX_MODE to `container`, or to `none` to run blocks with all the user's rights"))?,
         };
-        command
-            .args(&self.language.command[1..])
-            .arg(self.language.file)
-            .current_dir(&scratch)
-            .env_clear()
-            .envs(&self.env);
+        command.arg(self.language.file).current_dir(&scratch).env_clear().envs(&self.env);
         command
             .envs(["HOME", "TMPDIR", "EVOKORE_SANDBOX_DIR"].map(|name| (name, &scratch)))
             .env("LANG", "C.UTF-8")

@@ -31,7 +31,7 @@ pub(super) struct Line {
 
 impl Line {
     pub fn of(event: Event) -> Option<Self> {
-        let git = || Some(("git", event.text("command")?)).filter(|_| event.kind == EventKind::Git);
+        let git = || (event.kind == EventKind::Git).then_some(("git", event.text("command")?));
         let (label, text) = told(&event).or_else(git)?;
         Some(Self { label, text: clip(&text, LINE_CHARS), event })
     }
