@@ -147,8 +147,12 @@ impl Sandbox {
         eventually("the server has gone", || !is_running(pid));
     }
 
+    /// For as long as it makes progress, since embedding is slow on a busy machine.
     pub fn wait_for_index(&self) {
-        eventually("all is indexed", || self.status()["index"]["pending"] == 0);
+        let pending = || self.status()["index"]["pending"].as_u64().unwrap();
+        while let before @ 1.. = pending() {
+            eventually("more is indexed", || pending() < before);
+        }
     }
 }
 
