@@ -2,8 +2,11 @@
 "use strict";
 
 const { Console } = require("node:console");
+const { realpathSync } = require("node:fs");
+const { registerHooks } = require("node:module");
 const { basename } = require("node:path");
 const { createInterface } = require("node:readline");
+const { pathToFileURL } = require("node:url");
 
 /** @typedef {(input?: any) => any} Handler */
 
@@ -30,8 +33,21 @@ const changed = (list) => isServing && send({ method: `notifications/${list}/lis
 /** @param {any} error */
 const messageOf = (error) => String(error?.message ?? error);
 
+/** Loads the file as CommonJS, whatever a `package.json` above it says. An error gets its line. */
+function requirePlugin() {
+  const path = realpathSync(file);
+  const own = pathToFileURL(path).href;
+  registerHooks({ load: (url, context, next) => next(url, url === own ? { ...context, format: "commonjs" } : context) });
+  try {
+    return require(path);
+  } catch (error) {
+    const line = error instanceof Error && error.stack?.split(`${path}:`)[1]?.match(/^\d+/);
+    throw line ? new Error(`${basename(file)}:${line}: ${messageOf(error)}`) : error;
+  }
+}
+
 async function load() {
-  const exported = require(file);
+  const exported = requirePlugin();
   const plugin = exported?.default ?? exported;
   if (typeof plugin?.name !== "string" || typeof plugin.register !== "function") {
     throw new Error("a plugin exports a `name` and a function `register`");

@@ -37,7 +37,8 @@ impl PluginFiles {
     pub fn find(folder: &Path) -> Self {
         let stamped = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?.to_lowercase();
-            let counts = name == MANIFEST || name.ends_with(".js") && !name.starts_with('.');
+            let is_code = name.ends_with(".js") || name.ends_with(".cjs");
+            let counts = name == MANIFEST || is_code && !name.starts_with('.');
             let file =
                 counts.then(|| entry.path().metadata().ok())?.filter(|file| file.is_file())?;
             Some((entry.path(), platform::change_stamp(&file)))
@@ -85,8 +86,12 @@ impl PluginFiles {
         plugins
             .iter()
             .map(|(path, stamp)| {
+                // `a.js` and `a.cjs` must not share a name.
+                let is_js =
+                    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("js"));
+                let name = if is_js { path.file_stem() } else { path.file_name() };
                 (
-                    format!("{PLUGIN_PREFIX}{}", path.file_stem().unwrap_or_default().display()),
+                    format!("{PLUGIN_PREFIX}{}", name.unwrap_or_default().display()),
                     entry(path, stamp),
                 )
             })

@@ -115,6 +115,24 @@ fn a_plugin_that_fails_hangs_or_shadows_harms_nothing_else() {
 }
 
 #[test]
+fn a_plugin_is_commonjs_in_any_package_and_its_error_names_the_line() {
+    if lacks_node() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("state/package.json", r#"{"type": "module"}"#);
+    plugin(&sandbox, "own", &[("first", "return 'one'")]);
+    let plugins = sandbox.home.join("plugins");
+    fs::rename(plugins.join("own.js"), plugins.join("own.cjs")).unwrap();
+    plugin(&sandbox, "own", &[("second", "return 'two'")]);
+    sandbox.write("state/plugins/bad.js", "const a = 1;\n\nmodule.exports = {{");
+    let mut client = client_with(&sandbox, &[("ROLE", "admin")]);
+    let report = text(&mut client, "reload_plugins", json!({}));
+    assert!(report.contains("Loaded: 2, failed: 1") && report.contains("bad.js:3: "), "{report}");
+    assert_eq!(["first", "second"].map(|tool| text(&mut client, tool, json!({}))), ["one", "two"]);
+}
+
+#[test]
 fn without_node_the_error_says_so() {
     let sandbox = Sandbox::new();
     plugin(&sandbox, "a", &[("hello", "return 'a'")]);
