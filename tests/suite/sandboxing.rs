@@ -120,6 +120,18 @@ fn each_language_runs_in_the_sandbox() {
 }
 
 #[test]
+fn a_shell_block_starts_the_interpreters_that_the_users_path_picks() {
+    let sandbox = Sandbox::new();
+    let Some(_) = confined(&sandbox, &[]) else { return };
+    let node = sandbox.write("versions/26/bin/node", "#!/bin/sh\necho chosen");
+    evokore::platform::make_executable(&node).unwrap();
+    with_blocks(&sandbox, &[("sh", "node")]);
+    let search = format!("{}:/usr/bin:/bin", node.parent().unwrap().display());
+    let said = run(&mut Client::start(sandbox.program(BINARY).env("PATH", search)), 0);
+    assert!(said.contains("--- stdout ---\nchosen"), "{said}");
+}
+
+#[test]
 fn running_asks_a_person_and_a_container_gets_no_network() {
     let sandbox = Sandbox::new();
     with_blocks(&sandbox, &[("sh", "true"), ("yaml", "a: b")]);

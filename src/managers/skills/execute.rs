@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,6 +27,7 @@ use crate::store::generate_secret;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 /// V8 reserves this for compiled code as it starts. It stays unused, but counts against the limit.
 const NODE_RESERVE_MB: u64 = 512;
+const SYSTEM_BINS: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const FIXED_VARIABLES: [&str; 8] =
     ["PATH", "HOME", "TMPDIR", "NODE_OPTIONS", "PYTHONPATH", "BASH_ENV", "SYSTEMROOT", "COMSPEC"];
 
@@ -311,23 +313,26 @@ impl Job<'_> {
 
     fn as_process(&self) -> Result<Command, String> {
         let name = self.language.program;
-        let program = self
-            .find(name)
-            .and_then(|found| found.canonicalize().ok())
-            .ok_or(format!("{name} is not installed"))?;
-        let (bin, scratch) = (
-            program.parent().unwrap_or(&program),
-            self.scratch.canonicalize().map_err(|error| error.to_string())?,
-        );
-        // The interpreter's own installation, as far as that holds nothing of the user's.
-        let is_open = |folder: &&Path| {
+        let installed = |name| self.find(name)?.canonicalize().ok();
+        let program = installed(name).ok_or(format!("{name} is not installed"))?;
+        let scratch = self.scratch.canonicalize().map_err(|error| error.to_string())?;
+        // A block may start any interpreter, and gets the one that the user's PATH picks.
+        let others = LANGUAGES.iter().filter_map(|language| installed(language.program));
+        let interpreters: IndexSet<_> = [program.clone()].into_iter().chain(others).collect();
+        let bins = interpreters.iter().filter_map(|program| program.parent());
+        // Their installations, as far as those hold nothing of the user's.
+        let is_open = |folder: &PathBuf| {
             folder.parent().is_some()
                 && !self.private.iter().any(|private| private.starts_with(folder))
         };
-        let own = [bin.into(), bin.with_file_name("lib")]
-            .into_iter()
-            .filter(|folder: &PathBuf| is_open(&folder.as_path()))
-            .chain([program.clone()]);
+        let own = bins
+            .clone()
+            .flat_map(|bin| [bin.into(), bin.with_file_name("lib")])
+            .filter(is_open)
+            .chain(interpreters.clone());
+        let system = SYSTEM_BINS.map(Path::new);
+        let search = std::env::join_paths(bins.filter(|bin| !system.contains(bin)).chain(system))
+            .map_err(|error| error.to_string())?;
         let confinement = Confinement {
             scratch: &scratch,
             readable: own.collect(),
@@ -344,7 +349,7 @@ impl Job<'_> {
         command
             .envs(["HOME", "TMPDIR", "EVOKORE_SANDBOX_DIR"].map(|name| (name, &scratch)))
             .env("LANG", "C.UTF-8")
-            .env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display()));
+            .env("PATH", search);
         Ok(command)
     }
 
