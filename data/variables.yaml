@@ -21,11 +21,11 @@
 - {name: CLAUDE_PROJECT_DIR, group: Callers, meaning: "The project of a relay that its host starts elsewhere."}
 - {name: EVIDRA_ACTOR_ID, not_in_dotenv: true, group: Callers, meaning: "The default of `proxy --actor-id`."}
 
-- {name: EVOKORE_TOOL_DISCOVERY_MODE, group: Gateway, meaning: "`legacy` lists every tool. `dynamic` lists the native ones, and adds what discover_tools finds."}
+- {name: EVOKORE_TOOL_DISCOVERY_MODE, choices: [legacy, dynamic], group: Gateway, meaning: "`legacy` lists every tool. `dynamic` lists the native ones, and adds what discover_tools finds."}
 - {name: EVOKORE_DISCOVERY_PROFILE, group: Gateway, meaning: "The profile in the config that says which tools are listed."}
 - {name: EVOKORE_TOOL_LIST_PAGINATION, default: "off", group: Gateway, meaning: "Lists tools in pages."}
 - {name: EVOKORE_TOOL_LIST_PAGE_SIZE, default: "35", group: Gateway, meaning: "Tools on a page."}
-- {name: EVOKORE_TOOL_SCHEMA_MODE, default: "full", group: Gateway, meaning: "`deferred` leaves schemas to describe_tool."}
+- {name: EVOKORE_TOOL_SCHEMA_MODE, choices: [full, deferred], default: "full", group: Gateway, meaning: "`deferred` leaves schemas to describe_tool."}
 - {name: EVOKORE_TOOL_SCHEMA_FALLBACK_MS, default: "60000", group: Gateway, meaning: "Deferred schemas are listed after all if describe_tool is not called in this time."}
 - {name: EVOKORE_CHILD_SERVER_BOOT_TIMEOUT_MS, default: "15000", group: Gateway, meaning: "The time that a child has to start."}
 - {name: EVOKORE_PROXY_REQUEST_TIMEOUT_MS, group: Gateway, meaning: "The time limit of a call to a child."}
@@ -38,7 +38,7 @@
 - {name: EVOKORE_HTTP_ALLOW_PRIVATE, default: "false", group: Policy, meaning: "Lets fetches reach private addresses and plain http."}
 
 - {name: EVOKORE_PURPOSE_EVERY, default: "10", group: Hooks, meaning: "Prompts between restatements of the purpose; 0 for none."}
-- {name: EVOKORE_TILLDONE_MODE, default: "block", group: Hooks, meaning: "What open tasks do to a stop: block, warn or off."}
+- {name: EVOKORE_TILLDONE_MODE, choices: [block, warn, "off"], default: "block", group: Hooks, meaning: "What open tasks do to a stop: block, warn or off."}
 - {name: EVOKORE_TILLDONE_MAX_BLOCKS, default: "3", group: Hooks, meaning: "Stops that are held back in a turn."}
 - {name: EVOKORE_TILLDONE_IDLE_TIMEOUT_MS, group: Hooks, meaning: "Tasks that have not changed for this long hold nothing back."}
 - {name: EVOKORE_PROTECTION_PROFILE, group: Hooks, meaning: "A preset for those: autonomous, relaxed or off."}
@@ -51,7 +51,7 @@
 - {name: CLAUDE_HOOK_SKIP_BASH_THROTTLE, group: Hooks, meaning: "1 lifts the limit on shell commands."}
 - {name: CLAUDE_HOOK_SKIP_READ_CHECK, group: Hooks, meaning: "1 lifts EVOKORE_READ_BEFORE_EDIT."}
 
-- {name: EVOKORE_SANDBOX_MODE, default: "process", group: Skills, meaning: "Where a skill's blocks run: process, container or none."}
+- {name: EVOKORE_SANDBOX_MODE, choices: [process, container, none, auto], default: "process", group: Skills, meaning: "Where a skill's blocks run: process, container or none."}
 - {name: EVOKORE_SANDBOX_MEMORY_MB, default: "1024", group: Skills, meaning: "The memory of a block."}
 - {name: EVOKORE_SANDBOX_TIMEOUT_MS, default: "30000", group: Skills, meaning: "The time limit of a block."}
 

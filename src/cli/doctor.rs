@@ -13,10 +13,11 @@ use super::answer;
 use super::archive::Archive;
 use super::context::Context;
 use super::demo::Agent;
-use super::{guard, variables};
+use super::{guard, skills, variables};
 use crate::config::SettingsFile;
 use crate::hooks::settings::{CLIENTS, Client};
 use crate::hooks::{CLAUDE_CODE, CODEX, Host, install};
+use crate::managers::discovery::{ProxyServerStatus, StatusArgs};
 use crate::managers::history::HistoryArgs;
 use crate::platform;
 use crate::server::operator::STATUS;
@@ -103,9 +104,12 @@ fn check_home(context: &Context, checks: &mut Checks) {
             "Mend that file; the change applies at once.",
         );
     }
+    if status.is_ok() {
+        check_additions(context, checks);
+    }
     let log = match context.remote() {
-Some(_) => "Check EVOKORE_URL and EVOKORE_TOKEN; `evokore token create` on the server makes a token.".into(),
-None => format!("Mend what it names; the server's own words are in {}.", context.home.server_log().display()),
+        Some(_) => "Check EVOKORE_URL and EVOKORE_TOKEN; `evokore token create` on the server makes a token.".into(),
+        None => format!("Mend what it names; the server's own words are in {}.", context.home.server_log().display()),
 };
     checks.add(
         "server",
@@ -123,6 +127,24 @@ None => format!("Mend what it names; the server's own words are in {}.", context
         .broken
         .map_or(Ok(format!("{} rules", rules.rules.len())), |fault| Err(anyhow!(fault)));
     checks.add("guard", found, "Mend that file; until then every tool call asks.");
+}
+
+/// Children, plugins and skills. A role that may not see them leaves nothing to report.
+fn check_additions(context: &Context, checks: &mut Checks) {
+    let children =
+        context.link().and_then(|mut link| link.tool::<ProxyServerStatus>(&StatusArgs::default()));
+    for child in children.into_iter().flat_map(|(found, _)| found.servers) {
+        if let Some(error) = child.error {
+            checks.warn(
+                child.id,
+                error,
+                "Mend or remove it; its tools are missing meanwhile.".into(),
+            );
+        }
+    }
+    for problem in skills::listing(context).into_iter().flat_map(|(_, problems)| problems) {
+        checks.warn("skill".into(), problem, "Mend that file; it is not loaded meanwhile.".into());
+    }
 }
 
 fn growth(context: &Context) -> anyhow::Result<String> {

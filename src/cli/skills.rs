@@ -111,9 +111,13 @@ pub(super) fn run(context: &Context, command: Command) -> anyhow::Result<ExitCod
     }
 }
 
+/// The skills, and why others were not loaded.
+pub(super) fn listing(context: &Context) -> anyhow::Result<(Vec<Row>, Vec<String>)> {
+    ask(context, Request::List)
+}
+
 fn list(context: &Context) -> anyhow::Result<ExitCode> {
-    let ((rows, problems), mut output): ((Vec<Row>, Vec<String>), _) =
-        (ask(context, Request::List)?, context.output());
+    let ((rows, problems), mut output) = (listing(context)?, context.output());
     for row in &rows {
         let line = format!("{}  [{}]  {}", row.name, row.category, clip(&row.description, 100));
         let caution = (!row.unaccepted.is_empty())

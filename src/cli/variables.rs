@@ -25,6 +25,9 @@ pub(super) struct Variable {
     pub meaning: String,
     #[serde(default)]
     pub not_in_dotenv: bool,
+    /// Empty if any text will do.
+    #[serde(default)]
+    choices: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +54,8 @@ pub(super) fn ignored(context: &Context) -> anyhow::Result<Vec<Ignored>> {
     let read = |path: &Path| config::read_file(path).ok().flatten().unwrap_or_default();
     let config = context.config_path();
     let dotenv_path = config.with_file_name(".env");
-    let dotenv = config::parse_dotenv(&read(&dotenv_path));
+    let dotenv_text = read(&dotenv_path);
+    let dotenv = config::parse_dotenv(&dotenv_text);
     // `${VAR}` in the config and `env_override` in a rule put any name to use.
     let settings = [read(&config), read(&config.with_file_name(FILE_NAME))].join("\n");
     let is_used = |name: &str| {
@@ -67,6 +71,14 @@ pub(super) fn ignored(context: &Context) -> anyhow::Result<Vec<Ignored>> {
                 return Some((
                     "is not a whole number",
                     "Write only digits; the default applies meanwhile.".into(),
+                ));
+            }
+            if !variable.choices.is_empty()
+                && !variable.choices.contains(&value?.trim().to_lowercase())
+            {
+                return Some((
+                    "has an unknown value",
+                    format!("Write one of: {}.", variable.choices.join(", ")),
                 ));
             }
             let is_unread = is_in_dotenv
@@ -89,6 +101,17 @@ pub(super) fn ignored(context: &Context) -> anyhow::Result<Vec<Ignored>> {
             Some(Ignored { name: name.clone(), why: format!("set in {place}, but {why}"), instead })
         }));
     }
+    let first_words = dotenv_text.lines().filter_map(|line| {
+        line.trim_start().split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
+    });
+    let unassigned = first_words
+        .map(str::to_uppercase)
+        .filter(|name| name.starts_with(PREFIX) && !dotenv.contains_key(name));
+    ignored.extend(unassigned.map(|name| Ignored {
+        why: format!("named in {}, but its line assigns nothing", dotenv_path.display()),
+        instead: format!("Write {name}=VALUE."),
+        name,
+    }));
     Ok(ignored)
 }
 

@@ -20,7 +20,10 @@ pub fn parse_dotenv(text: &str) -> Environment {
                 }
                 None => line[start..].split('#').next().unwrap_or_default().trim(),
             };
-            variables.insert(name.into(), unquoted(value));
+            // Ours in another case can mean nothing else, and may be a restriction.
+            let upper = name.to_uppercase();
+            let name = if upper.starts_with("EVOKORE_") { upper } else { name.into() };
+            variables.insert(name, unquoted(value));
         }
         rest = next;
     }
@@ -35,7 +38,7 @@ fn assignment(line: &str) -> Option<(&str, usize)> {
     let name =
         match line[..end].trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>()[..]
         {
-            [name] | ["export", name] => name,
+            [name] | ["export" | "set" | "SET", name] => name,
             _ => return None,
         };
     name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)).then_some((name, end + 1))

@@ -295,18 +295,18 @@ impl Tool for DescribeTool {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct StatusArgs {
     /// Only this server
     server_id: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Servers {
     total_servers: usize,
     /// By id.
-    servers: Vec<ChildStatus>,
+    pub servers: Vec<ChildStatus>,
     /// What is wrong with the config file. Its last good version is in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     config_error: Option<String>,

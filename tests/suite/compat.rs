@@ -111,6 +111,30 @@ fn doctor_warns_of_each_variable_that_does_nothing() {
 }
 
 #[test]
+fn doctor_warns_of_broken_children_skills_and_values() {
+    let sandbox = healthy();
+    let servers = json!({"servers": {"gone": {"command": "no-such-program"}}});
+    sandbox.write("state/mcp.config.json", servers.to_string());
+    sandbox.write("state/SKILLS/odd/SKILL.md", b"caf\xe9");
+    sandbox.write("state/.env", "EVOKORE_ROLE readonly\nEVOKORE_TILLDONE_MODE=Off");
+    let found = warnings(&sandbox, &[("EVOKORE_TOOL_DISCOVERY_MODE", "legcy")]);
+    assert_eq!(
+        each(&found, "name"),
+        ["gone", "skill", "EVOKORE_TOOL_DISCOVERY_MODE", "EVOKORE_ROLE"]
+    );
+}
+
+#[test]
+fn a_restriction_in_dotenv_holds_however_it_is_spelt() {
+    for line in ["evokore_role=readonly", "set EVOKORE_ROLE=readonly"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("state/.env", line);
+        let refusal = String::from_utf8(sandbox.run(&["memory", "add", "note"]).stderr).unwrap();
+        assert!(refusal.contains("readonly"), "{line}: {refusal}");
+    }
+}
+
+#[test]
 fn doctor_is_silent_on_variables_that_are_read_empty_or_not_ours() {
     let sandbox = healthy();
     let server = json!({"command": "${EVOKORE_RE_REVA_PYTHON}", "disabled": true});
