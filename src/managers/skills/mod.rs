@@ -4,6 +4,7 @@ mod authoring;
 pub mod drift;
 mod execute;
 pub mod install;
+mod interpreter;
 mod library;
 mod remote;
 mod resolve;
