@@ -378,3 +378,15 @@ proptest! {
         prop_assert!(script.prose.iter().all(|range| range.end <= source.len()));
     }
 }
+
+#[test]
+fn a_rule_may_have_a_number_for_its_id_and_one_text_for_a_list() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "state/damage-control-rules.yaml",
+        "rules:\n- {id: 1, reason: Not yet., verdict: deny, match: make deploy}",
+    );
+    let verdicts =
+        ["make deploy", "make test"].map(|line| judge(&sandbox, line)["verdict"].clone());
+    assert_eq!(verdicts, ["deny", "allow"]);
+}

@@ -123,6 +123,9 @@ impl<'a> Rule<'a> {
     }
 }
 
+/// Where one text stands for a list of one.
+const LISTS: [&str; 7] = ["match", "paths", "except", "access", "stops", "passes", "allow"];
+
 /// A key whose entries are all commented out says nothing, and a verdict may have any case.
 fn tidy(value: &mut Value) {
     value.as_array_mut().into_iter().flatten().for_each(tidy);
@@ -135,6 +138,8 @@ fn tidy(value: &mut Value) {
             {
                 word.make_ascii_lowercase()
             }
+            Value::Number(number) if name == "id" => *field = number.to_string().into(),
+            Value::String(_) if LISTS.contains(&name.as_str()) => *field = json!([field.take()]),
             // YAML reads a bare `off` as false.
             Value::Bool(false) if name == "verdict" => *field = "off".into(),
             _ => tidy(field),
