@@ -70,12 +70,15 @@ pub(super) fn run(context: &Context, file: &Path, detach: bool) -> anyhow::Resul
         };
     };
     if !context.json {
-        let said = ["logs", "warnings"]
-            .iter()
-            .filter_map(|field| state[field].as_array())
-            .flatten()
-            .chain([&state["error"]["message"]]);
+        let said =
+            ["logs", "warnings"].iter().filter_map(|field| state[field].as_array()).flatten();
         said.filter_map(Value::as_str).for_each(warn);
+        if let Some(message) = state["error"]["message"].as_str() {
+            match message.strip_prefix("script.ts:").filter(|_| file != "-") {
+                Some(rest) => warn(&format!("{}:{rest}", file.display())),
+                None => warn(message),
+            }
+        }
     }
     let text = match state.get("result") {
         Some(Value::String(text)) => text.clone(),
