@@ -48,7 +48,7 @@ pub fn files(bytes: &[u8]) {
     let Some((name, content)) = FILES.into_iter().find_map(named) else { return };
     scratch::write(&format!("source/{name}"), content);
     let source = USER.join("source");
-    cli::run(Cli::parse_from(["evokore", "import", source.to_str().unwrap()])).unwrap();
+    let _ = cli::run(Cli::parse_from(["evokore", "import", source.to_str().unwrap()])).unwrap();
     fs::remove_dir_all(source).unwrap();
 }
 
