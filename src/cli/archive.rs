@@ -145,16 +145,15 @@ impl<'a> Archive<'a> {
 
     /// The session that `name` is the id of, or its start or end.
     pub fn session(&mut self, name: &str) -> anyhow::Result<String> {
+        if self.read(|view| Ok(view.has_session(name)?))? {
+            return Ok(name.into());
+        }
         let mut ids: Vec<_> = self
             .read(|view| Ok(view.last_of_each_session()?))?
             .into_iter()
             .map(|event| event.actor.session.0)
             .collect();
-        let is_whole = ids.iter().any(|id| id == name);
-        ids.retain(|id| {
-            id == name
-                || !is_whole && !name.is_empty() && (id.starts_with(name) || id.ends_with(name))
-        });
+        ids.retain(|id| !name.is_empty() && (id.starts_with(name) || id.ends_with(name)));
         match ids.as_slice() {
             [one] => Ok(one.clone()),
             [] => bail!("there is no session {name}; `evokore sessions` lists them"),

@@ -234,6 +234,16 @@ impl View<'_> {
         Ok(found)
     }
 
+    /// Whether `id` is a session's whole id.
+    pub fn has_session(&self, id: &str) -> Result<bool, StoreError> {
+        for seq in self.candidates(&[vec![Lookup::exact(Facet::Session, id)]], Seq::default())? {
+            if self.envelope(seq)?.is_some_and(|event| event.actor.session.0 == id) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn last_of_each_session(&self) -> Result<Vec<Envelope>, StoreError> {
         let (head, mut indexed) = (self.head()?.seq.0, FxHashMap::default());
         for row in self.under(Table::EventIndex, &Key::new().bytes([Facet::Session as u8]))? {
