@@ -378,14 +378,6 @@ fn a_script_from_the_shell_works_across_files_memory_and_claims() {
                 1,
                 &["run", sandbox.write("bad.ts", "\nthrow new Error('no')").to_str().unwrap()]
             )
-            .contains("script.ts:2")
+            .contains("bad.ts:2")
     );
-}
-
-#[test]
-fn an_error_in_the_shell_names_the_file() {
-    let sandbox = Sandbox::new();
-    sandbox.write("project/mine.ts", "\nthrow new Error('no')");
-    let said = String::from_utf8(sandbox.run(&["run", "mine.ts"]).stderr).unwrap();
-    assert!(said.contains("mine.ts:2:"), "{said}");
 }
